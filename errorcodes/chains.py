@@ -1,0 +1,22 @@
+"""What an exception tells of its own origin."""
+
+from collections.abc import Iterator
+from traceback import walk_tb
+
+
+def causes(error: BaseException) -> Iterator[BaseException]:
+    """The error, then each `__cause__`. Never `__context__`, which may be an unrelated error that was handled."""
+    seen: set[int] = set()
+    link: BaseException | None = error
+    while link is not None and id(link) not in seen:
+        seen.add(id(link))
+        yield link
+        link = link.__cause__
+
+
+def passed_through(error: BaseException, package: str, function: str) -> bool:
+    """Whether the error came out of a function of that name in that package."""
+    return any(
+        frame.f_code.co_name == function and frame.f_globals.get("__name__", "").startswith(package)
+        for frame, _ in walk_tb(error.__traceback__)
+    )
