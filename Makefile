@@ -1,0 +1,47 @@
+# Each target sets up its own virtual environment. DATABASE_URL moves `demo` and `test` to PostgreSQL.
+PYTHON ?= python3
+VENV ?= .venv
+ARGS ?=
+
+BIN := $(VENV)/bin
+# $(WITH)a+b is the stamp that says the extras a and b are installed.
+WITH := $(VENV)/.installed-
+comma := ,
+
+.PHONY: help demo test lint bench chaos
+.PRECIOUS: $(WITH)%
+.NOTPARALLEL:
+
+help:
+	@echo "make demo    run the demo site and its workers (ARGS=--once checks the outcomes and exits)"
+	@echo "make test    run the tests (ARGS go to pytest)"
+	@echo "make lint    check style, types, import layers and migrations"
+	@echo "make bench   run the benchmarks"
+	@echo "make chaos   run flows while workers and the database are killed"
+
+demo: $(WITH)demo$(if $(DATABASE_URL),+postgres)
+	@$(BIN)/python manage.py demo $(ARGS)
+
+test: $(WITH)test
+	$(BIN)/python -m pytest -n 2 $(ARGS)
+
+lint: $(WITH)lint+demo+metrics+postgres
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/python manage.py makemigrations --check --dry-run
+
+bench: $(WITH)bench
+	$(BIN)/python -m benchmarks $(ARGS)
+
+chaos: $(WITH)test
+	$(BIN)/python -m tests.chaos $(ARGS)
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: set PYTHON.")'
+	$(PYTHON) -m venv $(VENV)
+
+$(WITH)%: pyproject.toml | $(BIN)/pip
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[$(subst +,$(comma),$*)]"
+	@touch $@
