@@ -1,0 +1,44 @@
+"""Catches what fails outside a REST view's own error handling: above all, the commit of ATOMIC_REQUESTS."""
+
+from typing import Any
+
+from django.http import HttpRequest, HttpResponse
+from django.utils.deprecation import MiddlewareMixin
+
+from errorcodes.chains import passed_through
+from errorcodes.databases import is_database_error
+
+
+class CommitErrorMiddleware(MiddlewareMixin):
+    """Hands such a failure to the view's exception handler. The app adds this to MIDDLEWARE by itself."""
+
+    def process_exception(self, request: HttpRequest, exception: Exception) -> HttpResponse | None:
+        function: Any = getattr(request.resolver_match, "func", None)
+        is_rest_view = hasattr(getattr(function, "cls", None), "get_exception_handler")
+        if not is_rest_view or passed_through(exception, "rest_framework.views", "raise_uncaught_exception"):
+            return None
+
+        # DRF reads its settings on import, so a site that has no REST view never loads it.
+        from errorcodes.rest.handler import exception_handler
+        from errorcodes.rest.responses import answer_in_json
+
+        view = _rebuilt_view(function, request)
+        handler = view.get_exception_handler()
+        # A site's own handler may be a wrapper of ours, so it is offered the database's errors too.
+        if handler is not exception_handler and not is_database_error(exception):
+            return None
+        response: HttpResponse | None = handler(exception, view.get_exception_handler_context())
+        if response is not None and hasattr(response, "rendered_content"):
+            answer_in_json(response)  # type: ignore[arg-type]
+            response.render()  # type: ignore[attr-defined]
+        return response
+
+
+def _rebuilt_view(function: Any, request: Any) -> Any:
+    """The view that served the request is gone by now, and handlers expect one in their context."""
+    view = function.cls(**function.initkwargs)
+    view.action_map = getattr(function, "actions", {})
+    view.setup(request, *request.resolver_match.args, **request.resolver_match.kwargs)
+    view.request = view.initialize_request(request)
+    view.headers = {}
+    return view
