@@ -12,6 +12,7 @@ from typing import Any, TypeVar, cast
 from asgiref.sync import iscoroutinefunction
 
 from errorcodes import conf
+from errorcodes.chains import text_of
 from errorcodes.codes import Code, is_reserved
 from errorcodes.databases import classify, driver_error, is_database_error
 from errorcodes.exceptions import EngineError, PersistenceError
@@ -82,17 +83,10 @@ def _wrapped(error: BaseException) -> EngineError:
         result = PersistenceError(failure.message)
         result.http_status = failure.http_status
     else:
-        result = EngineError(_text(error) or type(error).__name__)
+        result = EngineError(text_of(error))
         vars(result)["_foreign"] = True
     result.__cause__ = error
     return result
-
-
-def _text(error: BaseException) -> str:
-    try:
-        return str(error)
-    except Exception:
-        return ""
 
 
 def _choose(error: EngineError) -> int:

@@ -1,7 +1,16 @@
-"""What an exception tells of its own origin."""
+"""What an exception tells of itself and its origin."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from traceback import walk_tb
+
+
+def text_of(error: BaseException) -> str:
+    """The error's text, or its class's name where the text is empty or cannot be had."""
+    with suppress(Exception):
+        if text := str(error):
+            return text
+    return type(error).__name__
 
 
 def causes(error: BaseException) -> Iterator[BaseException]:

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any, ClassVar
 
+from errorcodes.chains import text_of
 from errorcodes.codes import Code
 
 
@@ -37,7 +38,7 @@ class EngineError(Exception):
 
     @cached_property
     def message(self) -> str:
-        return str(self)
+        return text_of(self)
 
     @cached_property
     def details(self) -> Sequence[Mapping[str, Any]]:

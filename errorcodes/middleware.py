@@ -19,6 +19,8 @@ class CommitErrorMiddleware(MiddlewareMixin):
             return None
 
         # DRF reads its settings on import, so a site that has no REST view never loads it.
+        from rest_framework.response import Response
+
         from errorcodes.rest.handler import exception_handler
         from errorcodes.rest.responses import answer_in_json
 
@@ -28,9 +30,9 @@ class CommitErrorMiddleware(MiddlewareMixin):
         if handler is not exception_handler and not is_database_error(exception):
             return None
         response: HttpResponse | None = handler(exception, view.get_exception_handler_context())
-        if response is not None and hasattr(response, "rendered_content"):
-            answer_in_json(response)  # type: ignore[arg-type]
-            response.render()  # type: ignore[attr-defined]
+        if isinstance(response, Response):
+            answer_in_json(response)
+            response.render()
         return response
 
 

@@ -33,23 +33,23 @@ class GlossaryView(CodedErrorsMixin, APIView):
         return [conf.imported_class(conf.GLOSSARY_PERMISSION)()]
 
 
+@extend_schema(operation_id="error_codes_list", tags=["error codes"], responses=ErrorCodeSerializer(many=True))
 class CodeList(GlossaryView):
     """Every built-in and registered error code, in numeric order."""
 
-    @extend_schema(operation_id="error_codes_list", tags=["error codes"], responses=ErrorCodeSerializer(many=True))
     def get(self, request: Request) -> Response:
         return Response([ErrorCodeSerializer(entry).data for entry in glossary()])
 
 
+@extend_schema(
+    operation_id="error_codes_retrieve",
+    tags=["error codes"],
+    parameters=[OpenApiParameter("code", int, OpenApiParameter.PATH)],
+    responses=ErrorCodeSerializer,
+)
 class CodeDetail(GlossaryView):
     """What one error code means."""
 
-    @extend_schema(
-        operation_id="error_codes_retrieve",
-        tags=["error codes"],
-        parameters=[OpenApiParameter("code", int, OpenApiParameter.PATH)],
-        responses=ErrorCodeSerializer,
-    )
     def get(self, request: Request, code: str) -> Response:
         with suppress(ValueError):
             if entry := describe(int(code)):

@@ -18,7 +18,7 @@ class CodedErrorsMixin:
     def get_exception_handler(self) -> Callable[..., Response]:
         return exception_handler
 
-    def finalize_response(self, request: Request, response: Response, *args: Any, **kwargs: Any) -> Response:
+    def finalize_response(self, request: Request, response: Any, *args: Any, **kwargs: Any) -> Any:
         response = super().finalize_response(request, response, *args, **kwargs)  # type: ignore[misc]
         if isinstance(response, ErrorResponse):
             answer_in_json(response)

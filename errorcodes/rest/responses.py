@@ -40,4 +40,4 @@ class ErrorResponse(Response):
 def answer_in_json(response: Response) -> None:
     response.accepted_renderer = ErrorRenderer()
     response.accepted_media_type = ErrorRenderer.media_type
-    response.renderer_context = {}
+    response.renderer_context = {}  # type: ignore[attr-defined]

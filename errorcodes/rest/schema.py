@@ -5,6 +5,7 @@ from typing import Any
 from drf_spectacular import openapi
 from drf_spectacular.utils import extend_schema_serializer
 from rest_framework import serializers
+from rest_framework.schemas.openapi import AutoSchema as DefaultAutoSchema
 
 from errorcodes.rest.responses import ErrorRenderer
 
@@ -36,7 +37,9 @@ class ErrorSerializer(serializers.Serializer[Any]):
     details = serializers.ListField(child=serializers.DictField(), help_text="Particulars, such as invalid fields.")
 
 
-class AutoSchema(openapi.AutoSchema):
+# @extend_schema on a method builds on the site's default class, which is DRF's own unless the site says otherwise.
+# Extending that class too puts it after drf-spectacular's when the two are combined.
+class AutoSchema(openapi.AutoSchema, DefaultAutoSchema):  # type: ignore[misc]
     """Adds the error body to every operation, under each error status that the view does not describe itself."""
 
     def get_operation(self, *args: Any, **kwargs: Any) -> dict[str, Any] | None:
