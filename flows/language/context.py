@@ -1,0 +1,78 @@
+"""What the steps of one process are bound against."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from flows.language.outline import Draft
+from flows.language.places import Place, Refused, shown
+from flows.registry import Registration
+
+if TYPE_CHECKING:
+    from flows.language.forms import Forms
+
+
+@dataclass(kw_only=True)
+class Context:
+    drafts: dict[str, Draft]
+    forms: Forms
+    record: Registration | None = None
+    #: Whether a record was, or may have been, named and then refused.
+    record_refused: bool = False
+    #: Whether the process starts after its record is deleted.
+    deleted: bool = False
+    vars: dict[str, str | None] = field(default_factory=dict)
+    vars_refused: bool = False
+    #: The steps that a failure's route reaches.
+    after_failure: Collection[str] = ()
+
+    def need_record(self, place: Place) -> Registration:
+        if self.record:
+            return self.record
+        if self.record_refused:
+            raise Refused
+        raise place.refuse("it needs a record, and the process has none. Give the process a `trigger` or a `record`.")
+
+    def need_live_record(self, place: Place) -> Registration:
+        if self.deleted:
+            raise place.refuse(
+                "it needs the record to exist, and an `onDelete` process starts when it is gone. Remove it."
+            )
+        return self.need_record(place)
+
+    def check_var(self, name: str, place: Place) -> None:
+        if name not in self.vars and not self.vars_refused:
+            place.refuse(
+                f"the var {shown(name)} is not declared in the process's `vars`.{place.suggest(name, self.vars)}"
+            )
+
+    def var_names(self, names: list[str] | None, place: Place) -> frozenset[str] | None:
+        for index, name in enumerate(names or ()):
+            self.check_var(name, place.at(index))
+        return None if names is None else frozenset(names)
+
+    @cached_property
+    def tasks(self) -> dict[str, Draft]:
+        return {name: draft for name, draft in self.drafts.items() if draft.kind == "userTask"}
+
+    @cached_property
+    def actions(self) -> Collection[str] | None:
+        """What the user tasks offer: None with no task, and empty where that is not known."""
+        if any(draft.kind is None for draft in self.drafts.values()):
+            return ()
+        offers = [self.forms.actions(task) for task in self.tasks.values()]
+        if None in offers:
+            return ()
+        return dict.fromkeys(action for offer in offers for action in offer or ()) if offers else None
+
+    @cached_property
+    def written(self) -> frozenset[str]:
+        """Every key that some step has."""
+        return frozenset(key for draft in self.drafts.values() for key in draft.args.written)
+
+    @cached_property
+    def doubtful(self) -> bool:
+        return any(draft.doubtful for draft in self.drafts.values())

@@ -1,0 +1,181 @@
+"""YAML text as plain data, with the position of every key and item."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import Any, NamedTuple
+
+from ruamel.yaml import YAML, events
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.reader import ReaderError
+
+from flows.exceptions import DefinitionError
+from flows.language import limits
+from flows.language.text import refusal_at
+
+#: The keys and indexes that lead from the top of the file to a value.
+Location = tuple[str | int, ...]
+
+WORDS = {
+    **dict.fromkeys(("", "~", "null", "Null", "NULL")),
+    **dict.fromkeys(("true", "True", "TRUE"), True),
+    **dict.fromkeys(("false", "False", "FALSE"), False),
+}
+WHOLE = re.compile(r"[-+]?[0-9]+")
+FRACTIONAL = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]{1,2})?")
+
+
+class Whole(int):
+    """A number that remembers its spelling, so that `007` reaches a text field as it was typed."""
+
+    text: str
+
+
+class Fractional(Decimal):
+    text: str
+
+
+def as_text(value: object) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    return value.text if isinstance(value, Whole | Fractional) else str(value)
+
+
+class Span(NamedTuple):
+    """The offsets of a list or mapping in the text, and whether it is written in brackets."""
+
+    start: int
+    end: int
+    bracketed: bool
+
+
+@dataclass
+class Document:
+    text: str
+    data: Any = None
+    positions: dict[Location, tuple[int, int]] = field(default_factory=dict)
+    spans: dict[Location, Span] = field(default_factory=dict)
+    #: Keys given a second time, each with its position.
+    repeats: list[tuple[Location, tuple[int, int]]] = field(default_factory=list)
+
+    def position(self, location: Location) -> tuple[int, int]:
+        """The line and column of a location, or of the nearest one around it that the file has."""
+        while location and location not in self.positions:
+            location = location[:-1]
+        return self.positions.get(location, (1, 1))
+
+
+def read_document(text: str) -> Document:
+    document = Document(text)
+    stream = _events(text)
+    for event in stream:
+        if isinstance(event, events.DocumentStartEvent):
+            first = next(stream)
+            if document.data is None:
+                document.data = _Reader(document, stream).value(first, ())
+            elif not (isinstance(first, events.ScalarEvent) and not first.value):
+                message = "A file holds one YAML document. Remove this `---` and list every process under `processes`."
+                raise refusal_at(text, event.start_mark.index, message)
+    return document
+
+
+def _events(text: str) -> Iterator[Any]:
+    try:
+        yield from YAML(typ="safe", pure=True).parse(text)
+    except ReaderError as error:
+        message = f"The character U+{error.character:04X} is not allowed. Remove it, and save the file as UTF-8."
+        raise refusal_at(text, error.position, message) from None
+    except MarkedYAMLError as error:
+        raise _syntax_error(text, error) from None
+    # ruamel lets the last three out, for a bad `%YAML` line or an escape beyond Unicode.
+    except (YAMLError, AssertionError, ValueError, OverflowError) as error:
+        raise refusal_at(text, 0, f"This is not valid YAML: {error}.") from None
+
+
+def _syntax_error(text: str, error: Any) -> DefinitionError:
+    offset = (error.problem_mark or error.context_mark).index
+    line = text[text.rfind("\n", 0, offset) + 1 :].partition("\n")[0]
+    context = f" ({error.context} from line {error.context_mark.line + 1})" if error.context_mark else ""
+    if "\t" in line:
+        fix = "This line has a tab, where YAML takes only spaces: replace it."
+    elif "\xa0" in line:
+        fix = "This line has a no-break space (U+00A0): replace it with an ordinary one."
+    else:
+        fix = "Check the indentation and brackets, and quote text that holds `: `, a comma or braces, or starts with @."
+    return refusal_at(text, offset, f"This is not valid YAML: {error.problem}{context}. {fix}")
+
+
+@dataclass
+class _Reader:
+    document: Document
+    stream: Iterator[Any]
+    count: int = 0
+
+    def value(self, event: Any, location: Location) -> Any:
+        self._admit(event, location)
+        self.document.positions.setdefault(location, _position(event))
+        if isinstance(event, events.ScalarEvent):
+            return self._text(event) if event.style else _plain(self._text(event))
+        found: Any = {} if isinstance(event, events.MappingStartEvent) else []
+        while not isinstance(inner := next(self.stream), events.CollectionEndEvent):
+            if isinstance(found, dict):
+                self._entry(found, inner, location)
+            elif len(found) == limits.STEPS and location[2:] == ("steps",):
+                raise self._refusal(inner, f"A process has at most {limits.STEPS:,} steps. Split this one.")
+            else:
+                found.append(self.value(inner, (*location, len(found))))
+        if len(location) <= 2:
+            self.document.spans[location] = Span(event.start_mark.index, inner.end_mark.index, bool(event.flow_style))
+        return found
+
+    def _entry(self, mapping: dict[str, Any], key: Any, location: Location) -> None:
+        self._admit(key, location)
+        if not isinstance(key, events.ScalarEvent):
+            raise self._refusal(key, "A key is plain text, not a list or a mapping. Quote text that has braces.")
+        name = self._text(key)
+        location = (*location, name)
+        if name in mapping:
+            self.document.repeats.append((location, _position(key)))
+        self.document.positions.setdefault(location, _position(key))
+        mapping.setdefault(name, self.value(next(self.stream), location))
+
+    def _admit(self, event: Any, location: Location) -> None:
+        self.count += 1
+        if event.anchor is not None:
+            raise self._refusal(event, "Anchors and aliases (`&name`, `*name`) are not allowed. Write the value out.")
+        if event.ctag is not None:
+            raise self._refusal(event, "Tags (`!name`) are not allowed. Quote a value that starts with `!`.")
+        if len(location) > limits.NESTING:
+            raise self._refusal(event, f"This is nested more than {limits.NESTING} deep, which no definition needs.")
+        if self.count > limits.VALUES:
+            raise self._refusal(event, f"A file holds at most {limits.VALUES:,} keys and values. Split it.")
+
+    def _text(self, event: Any) -> str:
+        try:
+            # JSON spells a character beyond U+FFFF as two escapes.
+            text: str = event.value.encode("utf-16", "surrogatepass").decode("utf-16")
+        except UnicodeDecodeError:
+            raise self._refusal(event, "This text has a lone surrogate, which cannot be stored. Remove it.") from None
+        if "\0" in text:
+            raise self._refusal(event, "This text has a NUL character, which cannot be stored. Remove it.")
+        return text
+
+    def _refusal(self, event: Any, message: str) -> DefinitionError:
+        return refusal_at(self.document.text, event.start_mark.index, message)
+
+
+def _position(event: Any) -> tuple[int, int]:
+    return event.start_mark.line + 1, event.start_mark.column + 1
+
+
+def _plain(text: str) -> Any:
+    if text in WORDS:
+        return WORDS[text]
+    if len(text) > limits.NUMBER_LENGTH or not FRACTIONAL.fullmatch(text):
+        return text
+    number = Whole(text) if WHOLE.fullmatch(text) else Fractional(text)
+    number.text = text
+    return number

@@ -1,0 +1,122 @@
+"""A process's own keys: its record, trigger, vars, `abortOn` and `whenDeleted`."""
+
+from __future__ import annotations
+
+from flows.language import graph
+from flows.language.conditions import compile_condition
+from flows.language.context import Context
+from flows.language.members import Column, Kind, find_column, find_registered, find_status, kind_of, label, writable
+from flows.language.operands import Vocabulary
+from flows.language.places import Place, listed, needed, shown, tolerant
+from flows.language.schema import AbortKeys, ProcessKeys, TriggerKeys
+from flows.language.validation import Checked, keys_of
+from flows.language.values import field_value
+
+TIMESTAMP_LENGTH = len("yyyyMMddHHmmss")
+
+
+def _events(keys: TriggerKeys) -> dict[graph.Event, str]:
+    return {event: model for event in graph.Event if (model := getattr(keys, keys_of(TriggerKeys)[event]))}
+
+
+@tolerant
+def bind_record(process: Checked[ProcessKeys], context: Context) -> None:
+    keys, at = process.keys, process.place.at
+    misspelt = process.faulty - keys_of(ProcessKeys).keys()
+    context.record_refused = bool(process.among(("trigger", "record")) or misspelt)
+    if keys.trigger:
+        if keys.record:
+            at("record").refuse("the `trigger` already names the model. Keep `record` only to start by hand alone.")
+        events = _events(keys.trigger)
+        if len(events) != 1:
+            raise at("trigger").refuse(
+                f"it takes exactly one of {listed(graph.Event)}, and has {listed(events) or 'none'}."
+            )
+        [(event, model)] = events.items()
+        context.deleted = event is graph.Event.DELETE
+        context.record = find_registered(model, at("trigger", event.value))
+    elif keys.record:
+        context.record = find_registered(keys.record, at("record"))
+    context.record_refused &= context.record is None
+
+
+def bind_vars(process: Checked[ProcessKeys], context: Context) -> None:
+    context.vars_refused = "vars" in process.faulty or bool(process.faulty - keys_of(ProcessKeys).keys())
+    for index, var in enumerate(process.keys.vars):
+        at = process.place.at("vars", index).at
+        if var.name in context.vars:
+            at("name").refuse(f"the var {shown(var.name)} is declared twice. Keep one.")
+        elif var.name in ("action", "true", "false", "null"):
+            at("name").refuse(f"{shown(var.name)} has a meaning of its own in conditions. Rename the var.")
+        if var.clear_after and var.clear_after not in context.drafts:
+            offer = at().suggest(var.clear_after, context.drafts)
+            at("clearAfter").refuse(f"there is no step {shown(var.clear_after)}.{offer}")
+        context.vars[var.name] = var.clear_after
+
+
+def build_trigger(keys: TriggerKeys, context: Context, place: Place, defect: str | None) -> graph.Trigger | None:
+    event = next(iter(_events(keys)), None)
+    if event is None:
+        return None
+    when = business_key = None
+    with place.report.defects() as reasons:
+        if keys.repeat and context.deleted:
+            place.at("repeat").refuse("a record is deleted only once, so it does nothing with `onDelete`. Remove it.")
+        if record := context.record:
+            if event is graph.Event.TRANSITION:
+                tolerant(find_status)(record, place.at(event.value))
+            if keys.when:
+                when = compile_condition(keys.when, Vocabulary(model=record.model), place.at("when"))
+            business_key = _business_key(keys, context, place)
+    return graph.Trigger(
+        event=event,
+        when=when,
+        business_key=business_key,
+        timestamp_key=bool(business_key and keys.business_key_strategy),
+        repeat=keys.repeat,
+        defect=" ".join(reasons) or defect,
+    )
+
+
+@tolerant
+def _business_key(keys: TriggerKeys, context: Context, place: Place) -> Column | None:
+    record, strategy = needed(context.record), place.at("businessKeyStrategy")
+    field = find_column(record.model, keys.business_key, place.at("businessKey")) if keys.business_key else None
+    if keys.business_key_strategy:
+        context.need_live_record(strategy)
+        if field is None:
+            raise strategy.refuse("it fills the field that `businessKey` names. Add a `businessKey`.")
+        is_free_text = kind_of(writable(field, strategy)) is Kind.TEXT and not field.choices and field != record.status
+        if not is_free_text or (field.max_length or TIMESTAMP_LENGTH) < TIMESTAMP_LENGTH:
+            raise strategy.refuse(
+                f"{label(field)} cannot hold a timestamp. Name a text field of {TIMESTAMP_LENGTH} characters or more."
+            )
+    return field
+
+
+def cleanup_step(keys: AbortKeys | None, context: Context, place: Place) -> str | None:
+    """The step that `abortOn` runs, if it names one."""
+    if keys is None or keys.then in (None, "end"):
+        return None
+    name = needed(keys.then)
+    draft = context.drafts.get(name)
+    if draft is None:
+        place.at("then").refuse(f"there is no step {shown(name)}.{place.suggest(name, context.drafts)}")
+    elif not (draft.is_setter or "compensate" in draft.args.written or draft.doubtful):
+        place.at("then").refuse(f"{shown(name)} is neither a setter nor `compensate`, which alone can follow an abort.")
+    return name
+
+
+@tolerant
+def build_abort(keys: AbortKeys, cleanup: str | None, context: Context, place: Place) -> graph.AbortOn:
+    status = find_status(context.need_live_record(place), place)
+    statuses = []
+    for index, literal in enumerate(keys.status):
+        at = place.at("status", index)
+        if literal is None:
+            at.refuse("null is not a status. Name one.")
+            continue
+        # A stored process still aborts on the statuses that are left: no record can enter one that is gone.
+        with place.report.defects():
+            statuses.append(tolerant(field_value)(status, literal, at))
+    return graph.AbortOn(statuses=tuple(value for value in statuses if value is not None), then=cleanup)

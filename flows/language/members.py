@@ -1,0 +1,157 @@
+"""Finds the models and fields that a definition names."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from enum import StrEnum
+from functools import cache
+from typing import Any, TypeAlias, cast
+
+from django.db import models
+from django.db.models import Model
+
+from flows.language import limits
+from flows.language.graph import Path
+from flows.language.places import Place, listed, shown
+from flows.registry import Registration, concrete, registry
+
+Column: TypeAlias = "models.Field[Any, Any]"
+
+
+class Kind(StrEnum):
+    """What a value is, as a message words it."""
+
+    TEXT = "text"
+    NUMBER = "a number"
+    FLAG = "true or false"
+    DATE = "a date"
+    ROW = "a related row"
+    JSON = "a JSON value"
+    OTHER = "another kind of value"
+
+
+KINDS: tuple[tuple[Any, Kind], ...] = (
+    (models.ForeignKey, Kind.ROW),
+    (models.BooleanField, Kind.FLAG),
+    ((models.CharField, models.TextField), Kind.TEXT),
+    ((models.IntegerField, models.DecimalField, models.FloatField), Kind.NUMBER),
+    (models.DateField, Kind.DATE),
+    (models.JSONField, Kind.JSON),
+)
+
+
+def stored_as(field: Column) -> Column:
+    return cast("Column", field.output_field) if isinstance(field, models.GeneratedField) else field
+
+
+def kind_of(field: Column) -> Kind:
+    return next((kind for classes, kind in KINDS if isinstance(stored_as(field), classes)), Kind.OTHER)
+
+
+def related(field: Column) -> type[Model]:
+    return cast("type[Model]", field.related_model)
+
+
+def label(field: Column) -> str:
+    return f"`{field.model.__name__}.{field.name}`"
+
+
+def is_password(field: Column) -> bool:
+    return "password" in field.name.lower() and kind_of(field) in (Kind.TEXT, Kind.JSON, Kind.OTHER)
+
+
+def points_at(field: Column, model: type[Model]) -> bool:
+    """Whether the field is a foreign key whose rows can be the model's."""
+    if kind_of(field) is not Kind.ROW or getattr(field.remote_field, "parent_link", False):
+        return False
+    return issubclass(model, concrete(related(field))) or issubclass(related(field), model)
+
+
+@cache
+def members(model: type[Model]) -> dict[str, Column]:
+    """A model's columns, under every spelling."""
+    fields = model._meta.concrete_fields
+    found: dict[str, Column] = {"pk": model._meta.pk} if model._meta.pk in fields else {}
+    for field in fields:
+        for name in (field.attname, field.name):
+            pascal = "".join(word[:1].upper() + word[1:] for word in name.split("_"))
+            found |= {pascal: field, pascal[:1].lower() + pascal[1:]: field, name: field}
+    return found | {field.name: field for field in fields}
+
+
+def name_field(relation: Column) -> Column | None:
+    """The column that names the rows of a relation."""
+    found = members(related(relation)).get("name")
+    return found if found and kind_of(found) is Kind.TEXT else None
+
+
+def find_model(name: str, candidates: Iterable[type[Model]], place: Place, missing: str) -> type[Model]:
+    candidates = list(candidates)
+    found = [model for model in candidates if name in (model.__name__, model._meta.label, model._meta.label_lower)]
+    if len(found) > 1:
+        labels = listed(model._meta.label for model in found)
+        raise place.refuse(f"several apps have a model {shown(name)}. Write one of {labels}.")
+    if not found:
+        raise place.refuse(missing + place.suggest(name, (model.__name__ for model in candidates)))
+    return found[0]
+
+
+def find_registered(name: str, place: Place) -> Registration:
+    missing = f"{shown(name)} is not a registered model: `flows.register`, in an app's flows.py, makes one."
+    model = find_model(name, (entry.model for entry in registry.models.values()), place, missing)
+    return registry.models[model._meta.label_lower]
+
+
+def find_status(registration: Registration, place: Place) -> Column:
+    if registration.status is None:
+        name = registration.model.__name__
+        raise place.refuse(f"`{name}` is registered without a status. Add one: `flows.register({name}, status=...)`.")
+    return registration.status
+
+
+def find_path(model: type[Model], text: str, place: Place) -> Path:
+    names = text.strip().split(".", limits.PATH_LENGTH)
+    if len(names) > limits.PATH_LENGTH:
+        raise place.refuse(f"a path has at most {limits.PATH_LENGTH} parts. Shorten {shown(text)}.")
+    path: list[Column] = []
+    for name in names:
+        if path and kind_of(path[-1]) is not Kind.ROW:
+            raise place.refuse(f"{label(path[-1])} is not a foreign key, so {shown(text)} cannot go on from it.")
+        path.append(_member(related(path[-1]) if path else model, name, place))
+    return tuple(path)
+
+
+def find_column(model: type[Model], text: str, place: Place) -> Column:
+    first, *rest = find_path(model, text, place)
+    if rest:
+        raise place.refuse(f"{shown(text)} is on another model. Name a field of `{model.__name__}` itself.")
+    return first
+
+
+def find_date(model: type[Model], text: str, place: Place) -> Path:
+    path = find_path(model, text, place)
+    if kind_of(path[-1]) is not Kind.DATE:
+        raise place.refuse(f"{label(path[-1])} is not a date. Name a date or datetime field.")
+    return path
+
+
+def writable(field: Column, place: Place) -> Column:
+    if field.primary_key or getattr(field, "generated", False):
+        what = "a primary key" if field.primary_key else "computed by the database"
+        raise place.refuse(f"{label(field)} is {what}, which a flow never writes. Name another field.")
+    return field
+
+
+def _member(model: type[Model], name: str, place: Place) -> Column:
+    field = members(model).get(name)
+    if field is None:
+        if hasattr(model, name) or any(other.name == name for other in model._meta.get_fields()):
+            raise place.refuse(
+                f"{shown(name)} is not a column of `{model.__name__}`. A path reaches only fields, along foreign keys: "
+                "read anything else in a delegate."
+            )
+        columns = (field.name for field in model._meta.concrete_fields if not is_password(field))
+        raise place.refuse(f"`{model.__name__}` has no field {shown(name)}.{place.suggest(name, columns)}")
+    if is_password(field):
+        raise place.refuse(f"{label(field)} is a password, which a definition never reads or writes. Use a delegate.")
+    return field
