@@ -33,7 +33,7 @@ class GlossaryView(CodedErrorsMixin, APIView):
         return [conf.imported_class(conf.GLOSSARY_PERMISSION)()]
 
 
-@extend_schema(operation_id="error_codes_list", tags=["error codes"], responses=ErrorCodeSerializer(many=True))
+@extend_schema(tags=["error codes"], responses=ErrorCodeSerializer(many=True))
 class CodeList(GlossaryView):
     """Every built-in and registered error code, in numeric order."""
 
@@ -42,7 +42,6 @@ class CodeList(GlossaryView):
 
 
 @extend_schema(
-    operation_id="error_codes_retrieve",
     tags=["error codes"],
     parameters=[OpenApiParameter("code", int, OpenApiParameter.PATH)],
     responses=ErrorCodeSerializer,

@@ -42,7 +42,7 @@ class ErrorSerializer(serializers.Serializer[Any]):
 class AutoSchema(openapi.AutoSchema, DefaultAutoSchema):  # type: ignore[misc]
     """Adds the error body to every operation, under each error status that the view does not describe itself."""
 
-    def get_operation(self, *args: Any, **kwargs: Any) -> dict[str, Any] | None:
+    def get_operation(self, *args: Any, **kwargs: Any) -> dict[str, Any] | None:  # type: ignore[override]
         operation = super().get_operation(*args, **kwargs)
         if operation is None:
             return None
