@@ -1,0 +1,10 @@
+from django.contrib import admin
+
+from project.purchasing.models import PurchaseOrder
+
+
+@admin.register(PurchaseOrder)
+class PurchaseOrderAdmin(admin.ModelAdmin):
+    list_display = ["__str__", "item", "amount", "status"]
+    list_filter = ["status"]
+    readonly_fields = ["status"]

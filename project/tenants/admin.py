@@ -1,0 +1,10 @@
+from django.contrib import admin
+
+from project.tenants.models import Tenant
+
+
+@admin.register(Tenant)
+class TenantAdmin(admin.ModelAdmin):
+    list_display = ["domain", "status", "failure_message"]
+    list_filter = ["status"]
+    readonly_fields = ["status", "failure_message"]
