@@ -1,10 +1,43 @@
-from django.apps import AppConfig
+from __future__ import annotations
+
+from importlib import import_module
+from typing import Any
+
+from django.apps import AppConfig, apps
+from django.db import connections
+from django.db.models.signals import post_migrate
 from django.utils.module_loading import autodiscover_modules
+from django.utils.translation import gettext_lazy as _
 
 
 class FlowsConfig(AppConfig):
     name = "flows"
+    verbose_name = _("Flows")
     default_auto_field = "django.db.models.BigAutoField"
 
     def ready(self) -> None:
+        from flows.worker import wiring
+
         autodiscover_modules("flows")
+        import_module("flows.checks")
+        # Without it, a system check says what to add.
+        if apps.is_installed("django_q"):
+            wiring.connect()
+            post_migrate.connect(_after_migrate, sender=self)
+
+
+def _after_migrate(using: str, verbosity: int = 1, stdout: Any = None, **kwargs: Any) -> None:
+    from django.db.migrations.executor import MigrationExecutor
+
+    from flows.models.base import alias
+    from flows.operations.files import publish_files
+    from flows.worker import sweep
+
+    executor = MigrationExecutor(connections[using])
+    wanted = [node for node in executor.loader.graph.leaf_nodes() if node[0] in ("flows", "django_q")]
+    if using != alias() or executor.migration_plan(wanted):
+        return
+    sweep.install()
+    for definition in publish_files():
+        if verbosity:
+            print(f"  Published {definition}", file=stdout)

@@ -30,9 +30,9 @@ class Registration:
         return self.model._meta.label_lower
 
     @cached_property
-    def protected(self) -> tuple[Field[Any, Any], ...]:
-        """The fields whose stored value a stale copy's save() keeps."""
-        return tuple(dict.fromkeys((self.status, *self.owned) if self.status else self.owned))
+    def protected(self) -> tuple[str, ...]:
+        """The attribute names of the fields whose stored value a stale copy's save() keeps."""
+        return tuple(dict.fromkeys(field.attname for field in (self.status, *self.owned) if field))
 
 
 @dataclass(frozen=True, kw_only=True)

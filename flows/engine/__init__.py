@@ -1,0 +1,1 @@
+"""Moves tokens, in two ways: `advance` through the steps that call nothing, and `attempt` one call."""

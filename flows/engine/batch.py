@@ -1,0 +1,168 @@
+"""Instances that are locked together, moved in memory, and written together. It lives inside one transaction.
+
+Locks go record, instance, token. A worker's batch takes them in any order, because it never waits for one.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+
+from django.db.models import F, Model, OuterRef, QuerySet
+
+from flows import signals
+from flows.engine.claims import Claim
+from flows.engine.holds import Holds
+from flows.engine.journal import Journal
+from flows.engine.run import Run
+from flows.language.graph import Defective, Event, Fork, HumanTask, Process
+from flows.models import ProcessDefinition, ProcessInstance, Token, bulk, clock
+from flows.models.definitions import graph_of
+from flows.records import snapshots
+from flows.records.rows import Rows
+from flows.registry import Registration, registry
+
+_STATE_COLUMNS = ("state", "activity", "ended_at")
+_ALL_COLUMNS = (*_STATE_COLUMNS, "definition_id", "vars", "memory")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Happening:
+    """Events on one row of a registered model."""
+
+    source: Registration
+    key: str
+    events: frozenset[Event]
+    #: The instance whose own step made the write.
+    origin: int | None = None
+    #: The object that a user saved.
+    saved: Model | None = None
+
+
+class Batch:
+    def __init__(self, *, in_worker: bool = False, room: int = 0, actor: str = "") -> None:
+        self.now = clock.now()
+        self.in_worker = in_worker
+        #: How many more calls it may claim.
+        self.room = room
+        #: The topics whose external calls it may claim, each with the seconds that the lock lasts.
+        self.topics: Mapping[str, float] = {}
+        self.rows = Rows(wait=not in_worker)
+        self.journal = Journal(self.now, actor)
+        self.runs: dict[int, Run] = {}
+        self.claims: list[Claim] = []
+        self.happenings: list[Happening] = []
+        self.dropped: list[int] = []
+        self._states: dict[int, tuple[str, str]] = {}
+        self._records: set[tuple[str, str]] = set()
+
+    @cached_property
+    def holds(self) -> Holds:
+        return Holds(self.now)
+
+    def lock(self, ids: Collection[int], *, with_records: bool) -> list[Run]:
+        """Wait for these instances, and hold them with all their tokens."""
+        instances = ProcessInstance.objects.filter(pk__in=ids).order_by("pk")
+        if with_records:
+            self._lock_records(instances.values_list("record_model", "record_key"))
+        # A subquery, since a join would lose an instance that is migrated while we wait for it.
+        digest = ProcessDefinition.objects.filter(pk=OuterRef("definition_id")).values("digest")
+        locked = list(instances.annotate(digest=digest).select_for_update(no_key=True))
+        tokens = _tokens_of([instance.pk for instance in locked])
+        runs = [self._add(instance, graph_of(instance.digest), tokens[instance.pk]) for instance in locked]
+        return self.attach_records(runs) if with_records else runs
+
+    def take(self, tokens: QuerySet[Token], limit: int) -> list[Run]:
+        """Hold the instances of the first tokens that nobody else holds. It takes one instance for each record."""
+        picked = tokens.select_related("instance").annotate(digest=F("instance__definition__digest"))
+        runs = []
+        for token in picked.select_for_update(of=("instance", "self"), no_key=True, skip_locked=True)[:limit]:
+            instance = token.instance
+            record = instance.record_model, instance.record_key
+            if instance.pk not in self.runs and record not in self._records:
+                if instance.record_model:
+                    self._records.add(record)
+                runs.append(self._add(instance, graph_of(token.digest), [token]))
+        if branching := [run for run in runs if _has_several_paths(run.process)]:
+            tokens_by_instance = _tokens_of([run.instance.pk for run in branching])
+            for run in branching:
+                run.tokens = tokens_by_instance[run.instance.pk]
+        return runs
+
+    def attach_records(self, runs: list[Run]) -> list[Run]:
+        """Give each run its locked record, or None if that is deleted. Returns those that nobody else holds."""
+        stored = [run for run in runs if run.process.record and not run.recall("snapshot")]
+        found = self._lock_records((run.instance.record_model, run.instance.record_key) for run in stored)
+        free = []
+        for run in runs:
+            record = run.instance.record_model, run.instance.record_key
+            if run.process.record and (snapshot := run.recall("snapshot")):
+                run.record = snapshots.restore(run.process.record.model, snapshot)
+            elif run.process.record:
+                if record not in found:
+                    continue
+                run.record = found[record]
+            free.append(run)
+        return free
+
+    def save(self) -> list[Happening]:
+        """Write everything, and return the events that the writes to users' rows raise."""
+        self.rows.flush()
+        moved, refilled, old_tokens, new_tokens = [], [], [], []
+        for pk, run in self.runs.items():
+            run.derive_state()
+            if run.contents_changed:
+                refilled.append(run.instance)
+            elif (run.instance.state, run.instance.activity) != self._states[pk]:
+                moved.append(run.instance)
+            for token in run.tokens:
+                (old_tokens if token.pk else new_tokens).append(token)
+        columns = bulk.columns_of(Token)
+        bulk.delete(Token, self.dropped)
+        bulk.update(Token, columns, old_tokens)
+        for token, pk in zip(
+            new_tokens, bulk.insert(Token, [bulk.values_of(t, columns) for t in new_tokens]), strict=True
+        ):
+            token.pk = pk
+        bulk.update(ProcessInstance, _STATE_COLUMNS, moved)
+        bulk.update(ProcessInstance, _ALL_COLUMNS, refilled)
+        self.journal.write()
+        if "holds" in vars(self):
+            self.holds.save()
+        if not self.in_worker:
+            dues = [token.due for token in old_tokens + new_tokens if token.due is not None]
+            if dues:
+                signals.work_due.send(Token, at=min(dues))
+        return self.happenings
+
+    def _add(self, instance: ProcessInstance, process: Process, tokens: list[Token]) -> Run:
+        self._states[instance.pk] = instance.state, instance.activity
+        run = self.runs[instance.pk] = Run(self, instance, process, tokens)
+        return run
+
+    def _lock_records(self, records: Iterable[tuple[str, str]]) -> dict[tuple[str, str], Model | None]:
+        keys: dict[str, list[str]] = defaultdict(list)
+        for label, key in records:
+            keys[label].append(key)
+        return {
+            (label, key): row
+            for label in sorted(keys.keys() & registry.models.keys())
+            for key, row in self.rows.lock(registry.models[label].model, keys[label]).items()
+        }
+
+
+def _tokens_of(instance_ids: list[int]) -> dict[int, list[Token]]:
+    tokens: dict[int, list[Token]] = defaultdict(list)
+    for token in Token.objects.filter(instance_id__in=instance_ids).order_by("pk").select_for_update(no_key=True):
+        tokens[token.instance_id].append(token)
+    return tokens
+
+
+@lru_cache(maxsize=512)
+def _has_several_paths(process: Process) -> bool:
+    return any(
+        isinstance(step, Fork | Defective) or (isinstance(step, HumanTask) and step.timeout)
+        for step in process.steps.values()
+    )

@@ -1,0 +1,47 @@
+"""Ending an instance early: by hand, by its `abortOn`, or because its record is gone."""
+
+from __future__ import annotations
+
+from flows.engine.run import Run
+from flows.engine.steps import reports
+from flows.language.graph import Route
+from flows.models.history import Kind
+from flows.models.incidents import Resolution
+from flows.models.instances import State
+from flows.records.statuses import Status
+
+RECORD_DELETED = "The record was deleted."
+
+
+def cancel(run: Run, reason: str, *, actor: str = "", then: Route = None) -> None:
+    for token in run.tokens:
+        if token.report:
+            # The call was made, so it belongs in the history, and among what there is to undo.
+            kind = Kind.FAILED if "failure" in token.report else Kind.SUCCEEDED
+            run.note(kind, token.step, **reports.book(run, token, token.report))
+        if "undoes" in token.data and (not token.report or "failure" in token.report):
+            run.remember("undo", [*run.recall("undo", ()), token.data["undoes"]])
+        run.release(token, Resolution.CANCELLED)
+        run.drop(token)
+    run.note(Kind.CANCELLED, message=reason, actor=actor, target=then or "")
+    if run.instance.is_live:
+        run.end(State.CANCELLED)
+    if then:
+        run.spawn(then)
+
+
+def abort_if_due(run: Run) -> bool:
+    """Cancel the instance if its record is gone, or has a status that aborts it."""
+    registration, abort_on = run.process.record, run.process.abort_on
+    if registration is None:
+        return False
+    if run.record is None:
+        cancel(run, RECORD_DELETED)
+        return True
+    if abort_on is None or not run.instance.is_live:
+        return False
+    status = Status.of(run.batch.rows, registration, run.record)
+    if status.among(abort_on.statuses):
+        cancel(run, f"The record's status became {status}.", then=abort_on.then)
+        return True
+    return False

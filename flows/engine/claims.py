@@ -1,0 +1,74 @@
+"""A claim is the right to make one attempt. Every write under it is fenced: it hits nothing once the claim is gone."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from django.db.models import Model, QuerySet
+
+from flows import conf
+from flows.exceptions import ClaimLost
+from flows.language.graph import Call, Process
+from flows.models import ProcessInstance, Token, clock
+from flows.models.base import connection
+
+
+@dataclass(kw_only=True, slots=True)
+class Claim:
+    instance: ProcessInstance
+    process: Process
+    token: Token
+    call: Call
+    record: Model | None
+    time_limit: float
+    #: When the work first fell due, which is its place in the queue.
+    was_due: float
+    #: It goes through an open breaker: as its probe, or because it has waited long enough.
+    is_probe: bool = False
+    passes_breaker: bool = False
+
+
+def lease_end(time_limit: float) -> float:
+    # A call that holds SQLite's write lock keeps every renewal out.
+    covered = time_limit if connection().vendor == "sqlite" else 0
+    return clock.now() + conf.seconds(conf.setting("LEASE")) + covered
+
+
+def report(claim: Claim, outcome: dict[str, Any]) -> None:
+    """End the attempt. The next advance reads the outcome off the token, and writes the history in bulk."""
+    now = clock.now()
+    with connection().cursor() as cursor:
+        cursor.execute(
+            "UPDATE flows_token SET state = 'reported', claim = '', due = %s, report = %s"
+            " WHERE instance_id = %s AND claim = %s",
+            [now, json.dumps(outcome | {"at": now}), claim.instance.pk, claim.token.claim],
+        )
+        if not cursor.rowcount:
+            raise _lost(claim)
+
+
+def note_progress(claim: Claim, data: dict[str, Any]) -> None:
+    if not _held([claim]).update(data=data, due=lease_end(claim.time_limit)):
+        raise _lost(claim)
+
+
+def renew(claim: Claim) -> None:
+    _held([claim]).update(due=lease_end(claim.time_limit))
+
+
+def give_back(claims: Sequence[Claim]) -> None:
+    if claims:
+        _held(claims).update(state=Token.State.READY, claim="", due=min(claim.was_due for claim in claims))
+
+
+def _held(claims: Sequence[Claim]) -> QuerySet[Token]:
+    return Token.objects.filter(
+        instance_id__in=[claim.instance.pk for claim in claims], claim__in=[claim.token.claim for claim in claims]
+    )
+
+
+def _lost(claim: Claim) -> ClaimLost:
+    return ClaimLost(f"{claim.instance} no longer waits for this attempt at {claim.call.name}, so it was undone.")

@@ -1,0 +1,132 @@
+"""Composes and sends the mail of a `notify` step."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from email.utils import formataddr, getaddresses, parseaddr
+from functools import cached_property
+from typing import Any
+
+from django.conf import settings
+from django.core.mail import EmailMultiAlternatives, get_connection
+from django.db.models import Model
+from django.utils.html import escape
+
+from errorcodes import EngineError
+from flows.engine import limits, turns
+from flows.engine.claims import Claim
+from flows.engine.templates import Filler
+from flows.exceptions import InvalidInput
+from flows.language.graph import Notify
+from flows.records.rows import Rows
+from flows.registry import registry
+
+_ADDRESS = re.compile(r"[^\s@]+@[^\s@]+")
+_SEMICOLON_OR_QUOTED = re.compile(r'("(?:[^"\\]|\\.)*")|;')
+_CLOSING_SECONDS = 5
+
+
+def send(claim: Claim, call: Notify) -> dict[str, Any]:
+    """Returns what goes into the attempt's report."""
+    with Mailer(claim, call) as mailer:
+        if mailer.send(Rows(), claim.record, claim.token.visit):
+            return {"outcome": "sent"}
+    return {"outcome": "skipped", "note": "Skipped: there is no address to send to."}
+
+
+class Mailer:
+    """Sends a step's messages over one connection, which it opens anew after a failure."""
+
+    def __init__(self, claim: Claim, call: Notify) -> None:
+        self._claim = claim
+        self._call = call
+        self._connection: Any = None
+
+    def __enter__(self) -> Mailer:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._close()
+
+    def send(self, rows: Rows, row: Model | None, message_id: str) -> bool:
+        """Send the message for the record, or for a fan-out's row. False if there is no address."""
+        try:
+            with turns.out_of_turn(), limits.time_limit(self._claim.time_limit):
+                message = self._compose(rows, row, message_id)
+                if message is None:
+                    return False
+                if self._connection is None:
+                    self._connection = get_connection()
+                    self._connection.open()
+                message.connection = self._connection
+                if not message.send():
+                    raise EngineError("The mail backend reported that nothing was sent.")
+        except Exception:
+            self._close()
+            raise
+        return True
+
+    def _close(self) -> None:
+        connection, self._connection = self._connection, None
+        if connection is not None:
+            # What was accepted is sent, however the goodbye goes.
+            with (
+                turns.out_of_turn(),
+                suppress(Exception),
+                limits.time_limit(min(self._claim.time_limit, _CLOSING_SECONDS)),
+            ):
+                connection.close()
+
+    def _compose(self, rows: Rows, row: Model | None, message_id: str) -> EmailMultiAlternatives | None:
+        call, claim = self._call, self._claim
+        filler = Filler(rows=rows, instance=claim.instance, record=claim.record, row=row)
+        to = list(dict.fromkeys(address for part in call.to for address in _addresses(filler.value(part))))
+        if not to:
+            return None
+        domain = parseaddr(settings.DEFAULT_FROM_EMAIL)[1].rpartition("@")[2].encode("idna").decode() or "localhost"
+        message = EmailMultiAlternatives(
+            subject=" ".join(filler.fill(call.subject).splitlines()).strip(),
+            body=filler.fill(call.body),
+            to=to,
+            headers={"Message-ID": f"<{message_id}@{domain}>"},
+        )
+        if call.html:
+            message.attach_alternative(filler.fill(call.html, escape), "text/html")
+        for attachment in call.attach:
+            message.attach(*(_document(row) if attachment == "print" else self._record_document))
+        return message
+
+    @cached_property
+    def _record_document(self) -> tuple[Any, ...]:
+        return _document(self._claim.record)
+
+
+def _document(row: Model | None) -> tuple[Any, ...]:
+    registration = None if row is None else registry.registration_of(type(row))
+    assert row is not None and registration is not None and registration.document is not None
+    made = registration.document(row)
+    if isinstance(made, bytes):
+        return f"{row._meta.model_name}-{row.pk}.pdf", made, "application/pdf"
+    if not isinstance(made, tuple | list) or len(made) not in (2, 3):
+        raise InvalidInput(
+            f"The document function of {row._meta.object_name} must return a PDF's bytes,"
+            f" or (file name, content, media type), not a {type(made).__name__}."
+        )
+    return " ".join(str(made[0]).splitlines()), *made[1:]
+
+
+def _addresses(value: Any) -> Iterator[str]:
+    if isinstance(value, list | tuple):
+        for member in value:
+            yield from _addresses(member)
+        return
+    text = "" if value is None else str(value).strip()
+    listed = _SEMICOLON_OR_QUOTED.sub(lambda found: found[1] or ",", text).strip(", ")
+    if len(listed.splitlines()) > 1:
+        raise InvalidInput(f"An address cannot hold a line break: {text[:200]!r}.")
+    found = [(name, address) for name, address in getaddresses([listed]) if name or address]
+    if (listed and not found) or not all(_ADDRESS.fullmatch(address) for _name, address in found):
+        raise InvalidInput(f"This is not an email address, or a list of them: {text[:200]!r}.")
+    yield from (formataddr(pair) if pair[0] else pair[1] for pair in found)

@@ -1,0 +1,199 @@
+"""One locked instance in memory, and the moves that every kind of step is made of."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from django.db.models import Model
+
+from flows import signals
+from flows.engine import variables
+from flows.engine.retries import Failure
+from flows.language.graph import Edge, Node, Path, Process
+from flows.models import ProcessInstance, Token
+from flows.models.history import Kind
+from flows.models.incidents import Resolution, group_of
+from flows.models.instances import Activity, State
+from flows.models.tokens import TokenState, nonce
+
+if TYPE_CHECKING:
+    from flows.engine.batch import Batch
+
+_ERROR_OUTLETS = ("onError", "catch")
+_ACTIVE = (TokenState.READY, TokenState.RUNNING, TokenState.REPORTED)
+_SHORTEST_DELAY, _LONGEST_DELAY = 0.02, 2.0
+
+
+class Run:
+    def __init__(self, batch: Batch, instance: ProcessInstance, process: Process, tokens: list[Token]) -> None:
+        self.batch = batch
+        self.instance = instance
+        self.process = process
+        self.tokens = tokens
+        self.record: Model | None = None
+        #: Tokens that have reached a step and not yet taken it.
+        self.arrivals: list[Token] = []
+        #: Whether the instance's vars or memory need writing.
+        self.contents_changed = False
+
+    @property
+    def vars(self) -> Mapping[str, Any]:
+        held: dict[str, Any] = self.instance.vars
+        return held
+
+    @property
+    def action(self) -> str | None:
+        action: str | None = self.recall("action")
+        return action
+
+    @property
+    def secrets(self) -> list[Any]:
+        return variables.secrets(self.process, self.vars)
+
+    def read(self, path: Path) -> Any:
+        return self.batch.rows.read(self.record, path)
+
+    def step_of(self, token: Token) -> Node:
+        return self.process.steps[token.step]
+
+    def holds(self, token: Token) -> bool:
+        return any(held is token for held in self.tokens)
+
+    def recall(self, key: str, default: Any = None) -> Any:
+        return self.instance.memory.get(key, default)
+
+    def remember(self, key: str, value: Any) -> None:
+        if (value or None) != self.recall(key):
+            memory = self.instance.memory | {key: value}
+            self.instance.memory = {name: held for name, held in memory.items() if held}
+            self.contents_changed = True
+
+    def set_vars(self, values: Mapping[str, Any]) -> None:
+        if values and self.instance.is_live:
+            self.instance.vars = {**self.vars, **values}
+            self.contents_changed = True
+
+    def note(self, kind: Kind, step: str = "", **details: Any) -> None:
+        journal = self.batch.journal
+        journal.history.append(
+            {"instance_id": self.instance.pk, "at": journal.moment, "kind": kind.value, "step": step, **details}
+        )
+
+    def leave(self, token: Token, edge: Edge, kind: Kind = Kind.PASSED, **details: Any) -> None:
+        """Write the step into the history, and move the token along one of its edges."""
+        self.note(kind, token.step, outlet=edge.outlet, target=edge.target or "", **details)
+        if edge.outlet in _ERROR_OUTLETS:
+            token.data = {"error": {"message": token.message, "code": token.code}}
+        elif self.vars:
+            self._erase([name for name, last_step in self.process.vars.items() if last_step == token.step])
+        if edge.target is None:
+            self.end_path(token)
+        else:
+            self.arrive(token, edge.target)
+
+    def go_on(self, token: Token, kind: Kind = Kind.PASSED, **details: Any) -> None:
+        self.leave(token, Edge("next", self.step_of(token).next), kind, **details)
+
+    def arrive(self, token: Token, step: str) -> None:
+        """Begin a new visit. Only the error that routed the path comes along."""
+        token.step, token.visit, token.moves = step, nonce(), token.moves + 1
+        token.attempts = token.spent = 0
+        token.code = token.report = token.held_since = None
+        token.message = token.topic = token.breaker = ""
+        token.data = {"error": token.data["error"]} if "error" in token.data else {}
+        self.rest(token, TokenState.READY, self.batch.now)
+        self.arrivals.append(token)
+
+    def spawn(self, step: str, *, beside: Token | None = None, fork: str = "") -> Token:
+        token = Token(instance_id=self.instance.pk, fork=fork)
+        if beside:
+            token.moves, token.data = beside.moves, beside.data
+        self.tokens.append(token)
+        self.arrive(token, step)
+        return token
+
+    def rest(self, token: Token, state: TokenState, due: float | None) -> None:
+        token.state, token.due, token.since = state.value, due, self.batch.now
+        token.claim, token.blocked_since = "", None
+
+    def put_off(self, token: Token) -> None:
+        """Come back when what is locked may be free. The longer it has been, the less often."""
+        now = self.batch.now
+        token.blocked_since = token.blocked_since or now
+        token.due = now + min(max((now - token.blocked_since) / 4, _SHORTEST_DELAY), _LONGEST_DELAY)
+
+    def log_incident(self, token: Token, failure: Failure, *, routed: bool) -> None:
+        journal = self.batch.journal
+        incident = {
+            "instance_id": self.instance.pk,
+            "process": self.instance.process,
+            "step": token.step,
+            "visit": token.visit,
+            "code": failure.code,
+            "message": failure.message,
+            "group": group_of(self.instance.process, token.step, failure.code, failure.message),
+            "traceback": failure.traceback,
+            "attempts": token.attempts,
+            "opened_at": journal.moment,
+        }
+        if routed:
+            incident |= {"resolved_at": journal.moment, "resolution": Resolution.ROUTED.value}
+        journal.incidents.append(incident)
+
+    def stall(self, token: Token, failure: Failure) -> None:
+        self.note(Kind.STALLED, token.step, code=failure.code, message=failure.message)
+        self.log_incident(token, failure, routed=False)
+        token.code, token.message = failure.code, failure.message
+        if token.state == TokenState.WAITING:
+            token.data = token.data | {"waitingSince": token.since}
+        self.rest(token, TokenState.STALLED, None)
+
+    def resolve(self, token: Token, resolution: Resolution) -> None:
+        if token.state == TokenState.STALLED:
+            self.batch.journal.resolved[resolution.value].append((self.instance.pk, token.visit))
+
+    def release(self, token: Token, resolution: Resolution) -> None:
+        """Close the incident and withdraw the task that the token's visit has open."""
+        self.resolve(token, resolution)
+        if token.data.get("task"):
+            self.batch.journal.withdrawn_visits.append(token.visit)
+
+    def drop(self, token: Token) -> None:
+        self.tokens = [held for held in self.tokens if held is not token]
+        if token.pk:
+            self.batch.dropped.append(token.pk)
+
+    def end_path(self, token: Token) -> None:
+        self.drop(token)
+        if token.fork and not any(held.fork == token.fork for held in self.tokens):
+            parent = next(held for held in self.tokens if held.visit == token.fork)
+            parent.moves = max(parent.moves, token.moves)
+            self.go_on(parent, message="Every branch has ended.")
+        elif not self.tokens and self.instance.is_live:
+            self.end(State.COMPLETED)
+
+    def end(self, state: State) -> None:
+        self.instance.state, self.instance.ended_at = state.value, self.batch.journal.moment
+        if self.vars:
+            self._erase(self.process.secrets)
+        self.batch.journal.announce(signals.instance_ended, instance=self.instance)
+
+    def derive_state(self) -> None:
+        instance, states = self.instance, [token.state for token in self.tokens]
+        if not instance.is_live:
+            instance.activity = instance.state
+        elif TokenState.STALLED in states:
+            instance.state = instance.activity = State.STALLED.value
+        else:
+            instance.state = State.RUNNING.value
+            if any(token.spent for token in self.tokens):
+                instance.activity = Activity.RETRYING.value
+            else:
+                instance.activity = (Activity.RUNNING if any(s in _ACTIVE for s in states) else Activity.WAITING).value
+
+    def _erase(self, names: list[str]) -> None:
+        if erased := [name for name in names if name in self.vars]:
+            self.instance.vars = {name: value for name, value in self.vars.items() if name not in erased}
+            self.contents_changed = True
+            self.remember("erased", sorted({*self.recall("erased", ()), *erased}))

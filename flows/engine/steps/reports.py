@@ -1,0 +1,153 @@
+"""A call on its way back: its attempt goes into the history, and the token goes on, waits to retry, or stalls."""
+
+from __future__ import annotations
+
+import random
+from dataclasses import asdict, replace
+from typing import Any
+
+from flows import conf, signals
+from flows.engine import failures, retries
+from flows.engine.batch import Happening
+from flows.engine.retries import Failure, Nature, Next
+from flows.engine.run import Run
+from flows.engine.steps import calls
+from flows.exceptions import WorkerLost
+from flows.language.durations import Duration
+from flows.language.graph import Call, Edge, Event, ExternalCall, Notify, Retry
+from flows.models import Token, clock
+from flows.models.history import Kind
+from flows.models.tokens import TokenState
+
+_NOTIFY_FAILED = frozenset({Event.NOTIFY_FAILED})
+# Not the shared generator, which users' code may seed and forked workers would share.
+_chance = random.SystemRandom()
+
+
+def default_retry() -> Retry:
+    configured = conf.DEFAULTS["DEFAULT_RETRY"] | conf.setting("DEFAULT_RETRY")
+    every = configured["every"]
+    return Retry(count=configured["count"], every=Duration(text=str(every), seconds=conf.seconds(every)))
+
+
+def judge(token: Token, call: Call, failure: Failure, *, is_probe: bool) -> Next | Edge:
+    streak = _streak(token, failure)
+    return retries.judge(
+        failure, call.failure, default=default_retry(), spent=token.spent, streak=streak, is_probe=is_probe
+    )
+
+
+def failed(failure: Failure, duration: float | None, *, is_probe: bool = False) -> dict[str, Any]:
+    """The report of a failed attempt."""
+    return {"failure": asdict(failure), "duration": duration, "probe": is_probe}
+
+
+def read(run: Run, token: Token) -> None:
+    call, report = calls.call_of(run, token), token.report
+    assert report is not None
+    token.report = None
+    details = book(run, token, report)
+    if "failure" in report:
+        _after_failure(run, token, call, report, details)
+        return
+    if isinstance(call, Notify):
+        _stamp(run, call, report.get("outcome", "sent"))
+    if "undoes" in token.data:
+        run.note(Kind.SUCCEEDED, token.step, **details)
+        run.arrive(token, token.step)
+    else:
+        run.go_on(token, Kind.SUCCEEDED, **details)
+
+
+def book(run: Run, token: Token, report: dict[str, Any]) -> dict[str, Any]:
+    """Count an attempt and keep what it gave. Returns the details for its entry in the history."""
+    failure, duration = report.get("failure"), report["duration"]
+    run.batch.journal.count_attempt(run.instance.process, token.step, failure and failure["code"], duration or 0)
+    run.set_vars(report.get("vars", {}))
+    details = {"attempt": token.attempts + 1, "duration": duration, "at": clock.moment(report["at"])}
+    message = failure["message"] if failure else report.get("note", "")
+    if undone := token.data.get("undoes"):
+        message = f"Undo of {undone['step']}: {message}" if message else f"Undid {undone['step']}."
+    step = run.step_of(token)
+    if failure:
+        details["code"] = failure["code"]
+    elif isinstance(step, Call) and step.failure.undo and report.get("outcome") != "skipped":
+        run.remember("undo", [*run.recall("undo", ()), {"step": step.name, "key": token.visit}])
+    return details | {"message": message, "actor": report.get("worker", "")}
+
+
+def lease_ended(run: Run, token: Token) -> None:
+    """The worker has gone quiet. Which of its claims killed it is not known, unless this was its only one."""
+    call = calls.call_of(run, token)
+    if isinstance(call, ExternalCall):
+        lost = WorkerLost("The external worker let its lock run out.")
+    elif token.data.get("suspect"):
+        lost = WorkerLost("The worker died or stopped during the attempt.")
+    else:
+        run.note(Kind.NOTED, token.step, message="Its worker was lost. The step runs again, by itself.")
+        token.data = token.data | {"suspect": True}
+        run.rest(token, TokenState.READY, token.due)
+        run.arrivals.append(token)
+        return
+    token.report = failed(failures.describe(lost), None) | {"at": run.batch.now}
+    read(run, token)
+
+
+def _after_failure(run: Run, token: Token, call: Call, report: dict[str, Any], details: dict[str, Any]) -> None:
+    failure = Failure(**report["failure"])
+    verdict = judge(token, call, failure, is_probe=report["probe"])
+    token.data = token.data | {"streak": [failure.nature, _streak(token, failure)], "retries": failure.retries}
+    token.code, token.message = failure.code, failure.message
+    is_final = verdict not in (Next.RERUN, Next.RETRY)
+    run.batch.journal.announce(
+        signals.step_failed,
+        instance=run.instance,
+        step=token.step,
+        attempt=details["attempt"],
+        message=failure.message,
+        code=failure.code,
+        final=is_final,
+    )
+    if isinstance(call, Notify):
+        _stamp(run, call, f"failed: {failure.message}", give_up=is_final)
+    if verdict is not Next.RERUN:
+        token.attempts, token.spent = token.attempts + 1, token.spent + 1
+    if isinstance(verdict, Edge):
+        if failure.nature != Nature.BUSINESS:
+            run.log_incident(token, failure, routed=True)
+        run.leave(token, verdict, Kind.FAILED, **details)
+        return
+    run.note(Kind.FAILED, token.step, **details)
+    if verdict is Next.RERUN:
+        run.rest(token, TokenState.READY, run.batch.now)
+        run.arrivals.append(token)
+    elif verdict is Next.RETRY:
+        due = retries.next_attempt_at(
+            failure,
+            call.failure,
+            default=default_retry(),
+            spent=token.spent,
+            failed_at=report["at"],
+            chance=_chance.random(),
+        )
+        run.rest(token, TokenState.RETRYING, due)
+    elif failure.nature == Nature.BUSINESS:
+        run.stall(token, replace(failure, message=f"Nothing catches the business error {failure.message}"))
+    else:
+        run.stall(token, failure)
+
+
+def _streak(token: Token, failure: Failure) -> int:
+    nature, length = token.data.get("streak", (None, 0))
+    return int(length) + 1 if nature == failure.nature else 1
+
+
+def _stamp(run: Run, call: Notify, outcome: str, *, give_up: bool = False) -> None:
+    source, record = run.process.record, run.record
+    if call.for_each or source is None or record is None or run.recall("snapshot"):
+        return
+    if call.outcome:
+        run.batch.rows.change(record, {call.outcome: failures.cut(outcome, call.outcome.max_length)})
+    if give_up:
+        key = run.instance.record_key
+        run.batch.happenings.append(Happening(source=source, key=key, events=_NOTIFY_FAILED, origin=run.instance.pk))

@@ -1,0 +1,25 @@
+"""Decisions, forks and ends."""
+
+from __future__ import annotations
+
+from flows.engine.run import Run
+from flows.language.graph import Decision, Edge, End, Fork
+from flows.models import Token
+from flows.models.history import Kind
+from flows.models.tokens import TokenState
+
+
+def decide(run: Run, token: Token, step: Decision) -> None:
+    run.leave(token, Edge("then", step.then) if step.condition.holds(run) else Edge("else", step.next))
+
+
+def fork(run: Run, token: Token, step: Fork) -> None:
+    """The token stays as the join, and moves on when the last branch ends."""
+    run.rest(token, TokenState.WAITING, None)
+    for branch in step.branches:
+        run.note(Kind.PASSED, step.name, outlet="branch", target=branch)
+        run.spawn(branch, beside=token, fork=token.visit)
+
+
+def end(run: Run, token: Token, step: End) -> None:
+    run.go_on(token)

@@ -1,0 +1,69 @@
+"""An instance's vars: declared names, JSON values, and a limit on their size."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from flows.conf import MAX_VARS_BYTES
+from flows.exceptions import InvalidInput
+from flows.language.graph import Process
+
+_DEEPEST = 50
+
+
+def checked(
+    process: Process, given: Any, *, held: Mapping[str, Any] | None = None, allowed: Collection[str] | None = None
+) -> dict[str, Any]:
+    """A copy of `given` that is fit to store beside the vars already `held`. No refusal quotes a value."""
+    if not isinstance(given, Mapping):
+        raise InvalidInput(f"Vars must be a mapping of names to values, not a {type(given).__name__}.")
+    for name in given:
+        if name not in process.vars:
+            declared = ", ".join(process.vars) or "none"
+            raise InvalidInput(f"{process.name} declares no var {str(name)[:100]!r}. It declares: {declared}.")
+        if allowed is not None and name not in allowed:
+            raise InvalidInput(f"The step may not set the var {name!r}: list it in the step's `produces`.")
+    budget = MAX_VARS_BYTES
+    for name, value in given.items():
+        budget = _check_value(name, value, 0, budget)
+    try:
+        text = json.dumps({**(held or {}), **given}, ensure_ascii=False, separators=(",", ":"))
+        size = len(text.encode())
+    except ValueError as error:
+        raise InvalidInput("Vars must be JSON: they hold text that is not Unicode, or a number too long.") from error
+    if size > MAX_VARS_BYTES:
+        raise _too_large()
+    stored = json.loads(text)
+    return {name: stored[name] for name in given}
+
+
+def secrets(process: Process, *held: Mapping[str, Any]) -> list[Any]:
+    return [values[name] for values in held for name in process.secrets if name in values]
+
+
+def _check_value(name: str, value: Any, depth: int, budget: int) -> int:
+    """Returns what is left of the budget, which stops the walk early in a value that is far too large."""
+    budget -= len(value) + 1 if isinstance(value, str) else 1
+    if budget < 0:
+        raise _too_large()
+    if isinstance(value, dict | list | tuple):
+        if depth >= _DEEPEST:
+            raise InvalidInput(f"The var {name!r} is nested more than {_DEEPEST} levels deep.")
+        if isinstance(value, dict) and not all(isinstance(key, str) for key in value):
+            raise InvalidInput(f"The var {name!r} is not JSON: it holds a mapping with a key that is not text.")
+        for member in (*value, *value.values()) if isinstance(value, dict) else value:
+            budget = _check_value(name, member, depth + 1, budget)
+    elif isinstance(value, str) and "\0" in value:
+        raise InvalidInput(f"The var {name!r} holds a NUL character, which the database cannot store.")
+    elif isinstance(value, float) and not math.isfinite(value):
+        raise InvalidInput(f"The var {name!r} is not JSON: it holds {value}.")
+    elif not isinstance(value, str | int | float | None):
+        raise InvalidInput(f"The var {name!r} is not JSON: it holds a {type(value).__name__}.")
+    return budget
+
+
+def _too_large() -> InvalidInput:
+    return InvalidInput(f"An instance's vars may take at most {MAX_VARS_BYTES // 1024} KB as JSON.")

@@ -1,0 +1,96 @@
+"""Deleting a record cancels its instances, or is refused for their sake, and starts `onDelete` processes."""
+
+from __future__ import annotations
+
+from functools import wraps
+from typing import Any
+
+from django.apps import apps
+from django.db import router
+from django.db.models import Model, QuerySet
+from django.db.models.signals import class_prepared, post_delete, pre_delete
+from django.dispatch import receiver
+
+import errorcodes
+from flows.engine import events
+from flows.engine.batch import Happening
+from flows.exceptions import DeleteRefused
+from flows.language.graph import Event
+from flows.models import ProcessInstance, Started
+from flows.models.base import alias, atomic
+from flows.models.definitions import graph_of
+from flows.models.instances import key_of
+from flows.registry import concrete, registry
+
+_DELETE = frozenset({Event.DELETE})
+
+
+def watch(model: type[Model]) -> None:
+    # A child needs nothing: deleting it deletes its parent row too, with signals of its own.
+    for candidate in apps.get_models():
+        if concrete(candidate) is model:
+            _connect(candidate)
+    target: Any = model
+    delete = target.delete
+
+    @wraps(delete)
+    def delete_in_savepoint(self: Model, *args: Any, **kwargs: Any) -> Any:
+        """So that a refusal leaves the caller's transaction usable."""
+        if (kwargs.get("using") or router.db_for_write(type(self), instance=self)) != alias():
+            return delete(self, *args, **kwargs)
+        with atomic():
+            return delete(self, *args, **kwargs)
+
+    target.delete = delete_in_savepoint
+
+
+def refusal(record: Model) -> DeleteRefused | None:
+    """Why the record may not be deleted now, if it may not."""
+    for process, digest in (
+        ProcessInstance.objects.for_record(record).live().values_list("process", "definition__digest")
+    ):
+        if graph_of(digest).refuses_delete:
+            return DeleteRefused(
+                f"This {record._meta.verbose_name} cannot be deleted while {process} is running for it."
+            )
+    return None
+
+
+@receiver(class_prepared)
+def _watch_late_proxy(sender: type[Model], **kwargs: Any) -> None:
+    registration = registry.models.get(concrete(sender)._meta.label_lower)
+    if registration and registration.model is concrete(sender):
+        _connect(sender)
+
+
+def _connect(model: type[Model]) -> None:
+    pre_delete.connect(_before_delete, sender=model)
+    post_delete.connect(_after_delete, sender=model)
+
+
+def _happening(record: Model) -> Happening:
+    return Happening(
+        source=registry.models[concrete(type(record))._meta.label_lower], key=key_of(record), events=_DELETE
+    )
+
+
+def _before_delete(instance: Model, using: str, **kwargs: Any) -> None:
+    if using == alias():
+        events.dispatch([_happening(instance)])
+
+
+def _after_delete(instance: Model, using: str, origin: Any = None, **kwargs: Any) -> None:
+    """After, because the delete's own lock on the record must come before those on its instances."""
+    if using != alias():
+        return
+    happening = _happening(instance)
+    record = {"record_model": happening.source.label, "record_key": happening.key}
+    # Its key may be used again, by another record.
+    Started.objects.filter(**record).delete()
+    ids = list(ProcessInstance.objects.live().filter(**record).values_list("pk", flat=True))
+    if not ids:
+        return
+    deleted = origin.model if isinstance(origin, QuerySet) else type(origin)
+    if issubclass(deleted, happening.source.model) and (refused := refusal(instance)):
+        raise errorcodes.coded(refused)
+    events.deliver({pk: [happening] for pk in ids})

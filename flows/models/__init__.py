@@ -1,0 +1,26 @@
+from flows.models.controls import Breaker, Pause
+from flows.models.definitions import Listener, ProcessDefinition, PublishedFile
+from flows.models.history import HistoryEntry, Tally
+from flows.models.incidents import Incident
+from flows.models.instances import ProcessInstance, Started, StartRequest
+from flows.models.tasks import UserTask
+from flows.models.tokens import Token
+from flows.models.workers import Heartbeat, Place
+
+__all__ = [
+    "Breaker",
+    "Heartbeat",
+    "HistoryEntry",
+    "Incident",
+    "Listener",
+    "Pause",
+    "Place",
+    "ProcessDefinition",
+    "ProcessInstance",
+    "PublishedFile",
+    "StartRequest",
+    "Started",
+    "Tally",
+    "Token",
+    "UserTask",
+]

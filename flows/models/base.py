@@ -1,0 +1,42 @@
+"""The one database that holds the engine's tables and the records."""
+
+from __future__ import annotations
+
+from typing import Any, TypeVar
+
+from django.apps import apps
+from django.db import connections, models, router, transaction
+from django.db.backends.base.base import BaseDatabaseWrapper
+
+Row = TypeVar("Row", bound=models.Model)
+
+NAME_LENGTH = 100
+
+
+def alias() -> str:
+    return router.db_for_write(apps.all_models["flows"]["token"])
+
+
+def connection() -> BaseDatabaseWrapper:
+    return connections[alias()]
+
+
+def atomic(*, savepoint: bool = True) -> transaction.Atomic:
+    return transaction.atomic(using=alias(), savepoint=savepoint)
+
+
+class PrimaryQuerySet(models.QuerySet[Row]):
+    """Reads where it writes: a replica's late answer would be a wrong one."""
+
+    @property
+    def db(self) -> str:
+        return self._db or alias()  # type: ignore[attr-defined]
+
+
+def rows_of(model: type[Row]) -> PrimaryQuerySet[Row]:
+    """Every row of a user's model, whatever its managers hide."""
+    return PrimaryQuerySet(model)
+
+
+def name_field(**options: Any) -> models.CharField[str, str]:
+    return models.CharField(max_length=NAME_LENGTH, **options)

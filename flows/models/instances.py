@@ -1,0 +1,166 @@
+"""Runs of a process."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from django.db import models
+from django.utils.translation import gettext_lazy as _
+
+from flows.language.graph import Process
+from flows.models.base import PrimaryQuerySet, name_field, rows_of
+from flows.models.definitions import ProcessDefinition
+from flows.registry import concrete, registry
+
+MASK = "********"
+
+
+def key_of(record: models.Model) -> str:
+    """A record's primary key as the engine's tables hold it."""
+    return str(record._meta.pk.to_python(record.pk))
+
+
+class State(models.TextChoices):
+    RUNNING = "running", _("running")
+    STALLED = "stalled", _("stalled")
+    COMPLETED = "completed", _("completed")
+    CANCELLED = "cancelled", _("cancelled")
+
+
+class Activity(models.TextChoices):
+    """The state, with `running` told apart into running, retrying and waiting."""
+
+    RUNNING = "running", _("running")
+    RETRYING = "retrying", _("retrying")
+    WAITING = "waiting", _("waiting")
+    STALLED = "stalled", _("stalled")
+    COMPLETED = "completed", _("completed")
+    CANCELLED = "cancelled", _("cancelled")
+
+
+LIVE = (State.RUNNING, State.STALLED)
+
+
+class InstanceQuerySet(PrimaryQuerySet["ProcessInstance"]):
+    def live(self) -> InstanceQuerySet:
+        return self.filter(state__in=LIVE)
+
+    def in_state(self, state: str) -> InstanceQuerySet:
+        """`running` takes in `retrying` and `waiting`, which may also be asked for by themselves."""
+        running = (Activity.RUNNING, Activity.RETRYING, Activity.WAITING)
+        return self.filter(activity__in=running if state == State.RUNNING else [state])
+
+    def with_token(self, **lookups: Any) -> InstanceQuerySet:
+        """Those with a path that matches: `step=` for where it is, or `code=` for its latest failure there."""
+        tokens = self.model._meta.get_field("tokens").related_model
+        return self.filter(pk__in=rows_of(tokens).filter(**lookups).values("instance_id"))
+
+    def for_record(self, record: models.Model) -> InstanceQuerySet:
+        table = concrete(type(record))
+        labels = [model._meta.label_lower for model in (table, *table._meta.get_parent_list())]
+        return self.filter(record_model__in=labels, record_key=key_of(record))
+
+
+class ProcessInstance(models.Model):
+    State = State
+    Activity = Activity
+
+    # The engine's foreign keys have no constraint: checking one would lock the same definition for every start.
+    definition = models.ForeignKey(
+        ProcessDefinition,
+        models.PROTECT,
+        db_constraint=False,
+        db_index=False,
+        related_name="instances",
+        verbose_name=_("definition"),
+    )
+    process = name_field(verbose_name=_("process"))
+    state = models.CharField(_("state"), max_length=10, choices=State, default=State.RUNNING.value)
+    activity = models.CharField(_("activity"), max_length=10, choices=Activity, default=Activity.RUNNING.value)
+    record_model = models.CharField(_("model"), max_length=200, blank=True, default="")
+    record_key = models.TextField(_("record key"), blank=True, default="")
+    business_key = models.TextField(_("business key"), blank=True, default="")
+    #: Secrets included: show `visible_vars` instead.
+    vars = models.JSONField(default=dict, editable=False)
+    #: The engine's notes: the last action, kept events, what there is to undo, a deleted record's values.
+    memory = models.JSONField(default=dict, editable=False)
+    #: Seconds that `flows.testing.advance` has skipped. A date on the record cannot be moved back as our times are.
+    skipped_seconds = models.FloatField(default=0, editable=False)
+    started_at = models.DateTimeField(_("started"))
+    ended_at = models.DateTimeField(_("ended"), null=True, blank=True)
+
+    objects = InstanceQuerySet.as_manager()
+
+    class Meta:
+        base_manager_name = "objects"
+        verbose_name = _("instance")
+        verbose_name_plural = _("instances")
+        default_permissions = ("view",)
+        permissions = [
+            ("start_processinstance", "Can start an instance"),
+            ("cancel_processinstance", "Can cancel an instance"),
+            ("rerun_processinstance", "Can run an ended instance again from its failed step"),
+            ("migrate_processinstance", "Can move an instance to a newer version"),
+            ("work_processinstance", "Can work as an external worker"),
+        ]
+        indexes = [
+            models.Index(fields=["record_key", "record_model"], name="flows_instance_record"),
+            models.Index(fields=["activity", "process", "definition"], name="flows_instance_activity"),
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.process} #{self.pk}"
+
+    @property
+    def graph(self) -> Process:
+        return self.definition.graph
+
+    @property
+    def is_live(self) -> bool:
+        return self.state in LIVE
+
+    @property
+    def record(self) -> models.Model | None:
+        """The record as it is stored now, if there is one."""
+        registration = registry.models.get(self.record_model)
+        return rows_of(registration.model).filter(pk=self.record_key).first() if registration else None
+
+    @property
+    def visible_vars(self) -> dict[str, Any]:
+        declared = self.graph.vars
+        return {name: MASK if declared.get(name, True) else value for name, value in self.vars.items()}
+
+
+class Started(models.Model):
+    """A trigger has started a process for a record. It outlives the instance, so that pruning starts nothing."""
+
+    record_model = models.CharField(max_length=200)
+    record_key = models.TextField()
+    process = name_field()
+
+    objects = PrimaryQuerySet.as_manager()
+
+    class Meta:
+        default_permissions = ()
+        constraints = [
+            models.UniqueConstraint(fields=["record_key", "record_model", "process"], name="flows_started_once")
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.process} for {self.record_model} {self.record_key}"
+
+
+class StartRequest(models.Model):
+    """A start that was asked for under an idempotency key."""
+
+    key = models.CharField(max_length=32, unique=True)
+    request = models.CharField(max_length=32)
+    instance = models.ForeignKey(ProcessInstance, models.CASCADE, null=True, db_constraint=False, related_name="+")
+
+    objects = PrimaryQuerySet.as_manager()
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return self.key

@@ -1,0 +1,82 @@
+"""Pausing and resuming a process, one of its steps or a breaker, and closing a breaker by hand."""
+
+from __future__ import annotations
+
+import logging
+from typing import Any
+
+from errorcodes import assign_codes
+from flows import signals
+from flows.engine import breakers
+from flows.exceptions import InvalidInput, NotFound
+from flows.language.graph import Call
+from flows.models import Breaker, Pause, ProcessDefinition, Token, clock
+from flows.models.base import atomic
+from flows.operations import definitions
+from flows.operations.base import actor_of, checked_reason
+
+logger = logging.getLogger("flows")
+
+
+@assign_codes()
+def pause(process: str = "", step: str = "", *, breaker: str = "", by: Any = None, reason: str = "") -> Pause:
+    """Nothing that the pause covers is run or called from now on. Attempts that are under way finish."""
+    scope = _scope(process, step, breaker)
+    if breaker and breaker not in breaker_names():
+        raise NotFound(f"No step names a breaker {breaker!r}.")
+    if process:
+        definitions.find(process)
+    if step and not any(step in version.graph.steps for version in ProcessDefinition.objects.filter(name=process)):
+        raise NotFound(f"{process} has no step named {step!r}.")
+    details = {"paused_at": clock.moment(), "paused_by": actor_of(by), "reason": checked_reason(reason)}
+    paused, is_new = Pause.objects.get_or_create(**scope, defaults=details)
+    if is_new:
+        logger.info("%s paused %s. %s", paused.paused_by or "The application", paused, paused.reason)
+    return paused
+
+
+@assign_codes()
+def resume(process: str = "", step: str = "", *, breaker: str = "", by: Any = None) -> int:
+    """Lift a pause, and return how many waiting steps were queued. Any that another pause covers will stop again."""
+    scope = _scope(process, step, breaker)
+    parked = Token.objects.filter(state=Token.State.PAUSED)
+    parked = parked.filter(breaker=breaker) if breaker else parked.filter(instance__process=process)
+    with atomic():
+        if not Pause.objects.filter(**scope).delete()[0]:
+            return 0
+        now = clock.now()
+        queued = (parked.filter(step=step) if step else parked).update(state=Token.State.READY, due=now, since=now)
+        signals.work_due.send(Token, at=now)
+    logger.info("%s resumed %s.", actor_of(by) or "The application", Pause(**scope))
+    return queued
+
+
+@assign_codes()
+def close_breaker(name: str, *, by: Any = None) -> None:
+    """Release what the breaker holds, without waiting for a probe."""
+    if name not in breaker_names():
+        raise NotFound(f"No step names a breaker {name[:100]!r}.")
+    with atomic():
+        for breaker in Breaker.objects.filter(name=name).select_for_update(no_key=True):
+            breakers.close(breaker)
+    logger.info("%s closed breaker %s.", actor_of(by) or "The application", name)
+
+
+def all_breakers() -> list[Breaker]:
+    """Every breaker. One that has never seen a failure has no row, and is given as an unsaved, closed one."""
+    stored = {breaker.name: breaker for breaker in Breaker.objects.all()}
+    return [stored.get(name) or Breaker(name=name) for name in sorted(breaker_names())]
+
+
+def breaker_names() -> set[str]:
+    steps = (step for definition in ProcessDefinition.objects.current() for step in definition.graph.steps.values())
+    named = {step.failure.breaker for step in steps if isinstance(step, Call) and step.failure.breaker}
+    return named | set(Breaker.objects.values_list("name", flat=True))
+
+
+def _scope(process: str, step: str, breaker: str) -> dict[str, str]:
+    if bool(process) == bool(breaker) or (step and not process):
+        raise InvalidInput("Name a process, a process and one of its steps, or a breaker.")
+    if not (process + step + breaker).isprintable():
+        raise InvalidInput("A name holds only printable characters.")
+    return {"process": process, "step": step, "breaker": breaker}

@@ -1,0 +1,99 @@
+"""Publishing definitions, and switching processes on and off."""
+
+from __future__ import annotations
+
+import logging
+from typing import Any
+
+from errorcodes import assign_codes
+from flows import language
+from flows.engine import events
+from flows.exceptions import NotFound
+from flows.language.graph import Process
+from flows.models import Listener, ProcessDefinition, clock
+from flows.models.base import atomic
+from flows.models.graphs import digest_of
+from flows.operations.base import actor_of
+
+logger = logging.getLogger("flows")
+
+
+@assign_codes()
+def validate(text: str) -> list[Process]:
+    """The processes in the text, or a DefinitionError with every problem. Nothing is stored."""
+    return language.parse(text)
+
+
+@assign_codes()
+def publish(text: str, *, by: Any = None) -> list[ProcessDefinition]:
+    """Publish the definitions in the text, all or none. One whose text is unchanged keeps its version."""
+    processes = language.parse(text)
+    with atomic():
+        return [publish_process(process, by=by) for process in processes]
+
+
+@assign_codes()
+def switch(name: str, *, on: bool, by: Any = None) -> ProcessDefinition:
+    """A process that is off starts no instance. Those that are running go on."""
+    with atomic():
+        _lock(name)
+        definition = find(name)
+        definition.enabled = on
+        definition.save(update_fields=["enabled"])
+        _listen(definition, definition.graph)
+    logger.info("%s was switched %s by %s.", name, "on" if on else "off", actor_of(by) or "the application")
+    return definition
+
+
+def find(name: str, version: int | None = None) -> ProcessDefinition:
+    versions = ProcessDefinition.objects.filter(name=name) if name.isprintable() else ProcessDefinition.objects.none()
+    found = (versions.current() if version is None else versions.filter(version=version)).first()
+    if found is None:
+        raise unknown(name) if version is None else NotFound(f"{name[:100]!r} has no version {version}.")
+    return found
+
+
+def unknown(name: str) -> NotFound:
+    return NotFound(f"No process named {name[:100]!r} is published.")
+
+
+def publish_process(process: Process, *, by: Any = None) -> ProcessDefinition:
+    """Call it inside a transaction."""
+    _lock(process.name)
+    digest, earlier = digest_of(process.source), ProcessDefinition.objects.current().filter(name=process.name).first()
+    if earlier and earlier.digest == digest:
+        return earlier
+    if earlier:
+        earlier.is_current = False
+        earlier.save(update_fields=["is_current"])
+    definition = ProcessDefinition.objects.create(
+        name=process.name,
+        version=earlier.version + 1 if earlier else 1,
+        description=process.description,
+        source=process.source,
+        digest=digest,
+        enabled=earlier.enabled if earlier else True,
+        published_at=clock.moment(),
+        published_by=actor_of(by),
+    )
+    _listen(definition, process)
+    return definition
+
+
+def _lock(name: str) -> None:
+    """The first version is the one row that every publisher of a process finds."""
+    if name.isprintable():
+        list(ProcessDefinition.objects.filter(name=name, version=1).select_for_update(no_key=True).values_list("pk"))
+
+
+def _listen(definition: ProcessDefinition, process: Process) -> None:
+    listeners = Listener.objects.filter(process=definition.name)
+    listeners.filter(starts__isnull=False).delete()
+    if process.record is None:
+        return
+    common = {"process": definition.name, "record_model": process.record.label}
+    if process.trigger and definition.enabled:
+        Listener.objects.create(model=process.record.label, event=process.trigger.event, starts=definition, **common)
+    # Those of earlier versions stay, for the instances that still run on them.
+    for model, event, via in events.listened_for(process):
+        Listener.objects.get_or_create(model=model, event=event, via=via, starts=None, **common)

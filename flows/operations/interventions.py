@@ -1,0 +1,126 @@
+"""What an operator does about a failing step: retry it now, skip it, take its error route, or cancel."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from flows.engine import cancelling
+from flows.engine.retries import Failure, Nature
+from flows.engine.run import Run
+from flows.exceptions import WrongState
+from flows.language.graph import Call, Decision, Edge, Fork
+from flows.models import Token
+from flows.models.history import Kind
+from flows.models.incidents import Resolution
+from flows.models.tokens import TokenState
+from flows.operations.base import Progress, Report, Target, Targets, actor_of, checked_reason, for_each
+
+_RESOLVED = "The incident is already resolved."
+_FAILING = (TokenState.STALLED, TokenState.RETRYING)
+_STUCK = (*_FAILING, TokenState.HELD, TokenState.OFFERED)
+
+
+def retry(incidents: Targets, *, by: Any = None, reason: str = "", progress: Progress | None = None) -> Report:
+    """Queue the failed step, with a fresh set of attempts. A step that is waiting to retry stops waiting."""
+    audit = _audit(by, reason)
+
+    def act(target: Target) -> None:
+        for token in _tokens(target, _FAILING):
+            target.run.note(Kind.RETRIED, token.step, **audit)
+            revive(target.run, token)
+
+    return for_each(incidents, act, by, progress)
+
+
+def skip(incidents: Targets, *, by: Any = None, reason: str = "", progress: Progress | None = None) -> Report:
+    """Go on as if the failed step were done."""
+    audit = _audit(by, reason)
+
+    def act(target: Target) -> None:
+        run = target.run
+        refusal = "A decision or a parallel step cannot be skipped."
+        for token in _tokens(target, _STUCK, lambda t: not isinstance(run.step_of(t), Decision | Fork), refusal):
+            run.release(token, Resolution.SKIPPED)
+            if "undoes" in token.data:
+                run.note(Kind.SKIPPED, token.step, **audit)
+                run.arrive(token, token.step)
+            else:
+                run.go_on(token, Kind.SKIPPED, **audit)
+
+    return for_each(incidents, act, by, progress)
+
+
+def take_error_route(
+    incidents: Targets, *, by: Any = None, reason: str = "", progress: Progress | None = None
+) -> Report:
+    """Give up on the failing step now, and take its `onError`."""
+    audit = _audit(by, reason)
+
+    def act(target: Target) -> None:
+        run = target.run
+        for token in _tokens(target, _STUCK, lambda t: error_route(run, t) is not None, "The step has no onError."):
+            token.message, token.code = token.message or "An operator gave up on the step.", token.code or 0
+            if token.state != TokenState.STALLED:
+                run.log_incident(
+                    token, Failure(nature=Nature.FAULT, message=token.message, code=token.code), routed=True
+                )
+            run.release(token, Resolution.ROUTED)
+            edge = error_route(run, token)
+            assert edge is not None
+            run.leave(token, edge, Kind.ROUTED, **audit)
+
+    return for_each(incidents, act, by, progress)
+
+
+def cancel(instance: Targets, *, by: Any = None, reason: str = "", progress: Progress | None = None) -> Report:
+    """End an instance, with its tasks, timers, retries and incidents. An attempt under way commits nothing."""
+    actor, reason = actor_of(by), checked_reason(reason)
+
+    def act(target: Target) -> None:
+        if target.incident and target.incident.resolution:
+            raise WrongState(_RESOLVED)
+        if not target.run.tokens:
+            raise WrongState("The instance has already ended.")
+        cancelling.cancel(target.run, reason, actor=actor)
+
+    return for_each(instance, act, by, progress)
+
+
+def revive(run: Run, token: Token) -> None:
+    """Make a stalled or retrying token due now, on the same visit."""
+    data = token.data
+    if token.state == TokenState.STALLED:
+        run.resolve(token, Resolution.RETRIED)
+        token.spent, token.moves, token.held_since = 0, 0, None
+        token.data = {key: value for key, value in data.items() if key not in ("streak", "conflicts", "waitingSince")}
+    run.rest(token, TokenState.REPORTED if token.report else TokenState.READY, run.batch.now)
+    if "waitingSince" in data:
+        token.state, token.since = TokenState.WAITING.value, data["waitingSince"]
+
+
+def error_route(run: Run, token: Token) -> Edge | None:
+    step = run.step_of(token)
+    return Edge("onError", step.failure.on_error) if isinstance(step, Call) and step.failure.handled else None
+
+
+def _audit(by: Any, reason: str) -> dict[str, Any]:
+    return {"actor": actor_of(by), "message": checked_reason(reason)}
+
+
+def _tokens(
+    target: Target, states: tuple[TokenState, ...], fits: Callable[[Token], bool] = bool, misfit: str = ""
+) -> list[Token]:
+    tokens, incident = target.run.tokens, target.incident
+    if incident:
+        tokens = [t for t in tokens if t.visit == incident.visit and t.state == TokenState.STALLED]
+        if incident.resolution or not tokens:
+            raise WrongState(_RESOLVED)
+    failing = [token for token in tokens if token.state in states]
+    if not failing:
+        is_held = any(token.state == TokenState.HELD for token in tokens)
+        raise WrongState("It is held by an open breaker." if is_held else "The instance has no failing step.")
+    fitting = [token for token in failing if fits(token)]
+    if not fitting:
+        raise WrongState(misfit)
+    return fitting

@@ -1,0 +1,128 @@
+"""Moves live instances to a newer version of their process."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+from flows.engine.run import Run
+from flows.exceptions import InvalidInput, WrongState
+from flows.language.graph import Call, Defective, Fork, HumanTask, Process
+from flows.models import ProcessDefinition, Token
+from flows.models.history import Kind
+from flows.models.tokens import TokenState
+from flows.operations import definitions
+from flows.operations.base import Progress, Report, Target, Targets, actor_of, checked_reason, for_each
+
+_UNBEGUN = (TokenState.READY, TokenState.RETRYING, TokenState.HELD, TokenState.PAUSED, TokenState.STALLED)
+
+
+@dataclass
+class MigrationReport(Report):
+    #: Why each instance that cannot move cannot, by its id.
+    refused: dict[int, str] = field(default_factory=dict)
+
+
+def migrate(
+    instances: Targets,
+    *,
+    version: int | None = None,
+    steps: Mapping[str, str] | None = None,
+    dry_run: bool = False,
+    by: Any = None,
+    reason: str = "",
+    progress: Progress | None = None,
+) -> MigrationReport:
+    """Move to `version`, by default the current one. A step keeps its name unless `steps` maps it to another.
+
+    An open incident stays open: retry it afterwards.
+    """
+    actor, reason, renames = actor_of(by), checked_reason(reason), dict(steps or {})
+    refused: dict[int, str] = {}
+
+    @cache
+    def destination(name: str) -> ProcessDefinition:
+        definition = definitions.find(name, version)
+        if unknown := [step for step in renames.values() if step not in definition.graph.steps]:
+            raise InvalidInput(f"{definition} has no step named {unknown[0]!r}.")
+        known = (
+            {step for old in ProcessDefinition.objects.filter(name=name) for step in old.graph.steps} if renames else ()
+        )
+        if unknown := [step for step in renames if step not in known]:
+            raise InvalidInput(f"No version of {name} has a step named {unknown[0]!r}.")
+        return definition
+
+    def rename(step: str) -> str:
+        return renames.get(step, step)
+
+    def act(target: Target) -> None:
+        run = target.run
+        definition = destination(run.instance.process)
+        if obstacle := _obstacle(run, definition, rename):
+            refused[run.instance.pk] = obstacle
+            raise WrongState(obstacle)
+        if not dry_run:
+            run.note(Kind.MIGRATED, actor=actor, message=f"To version {definition.version}. {reason}".strip())
+            _move(run, definition, rename)
+
+    report = for_each(instances, act, by, progress)
+    return MigrationReport(report.done, report.skipped, refused)
+
+
+def _obstacle(run: Run, definition: ProcessDefinition, rename: Callable[[str], str]) -> str | None:
+    new, version = definition.graph, f"version {definition.version}"
+    if not run.instance.is_live:
+        return "The instance has already ended."
+    # Versions are published in order, so their ids are in order too.
+    if run.instance.definition_id >= definition.pk:
+        return f"It is already on {version}, or a later one."
+    if (new.record.label if new.record else "") != run.instance.record_model:
+        return f"Its record is not of the model that {version} runs over."
+    for name in run.vars:
+        if name not in new.vars:
+            return f"It holds the var {name}, which {version} does not declare."
+        if run.process.vars.get(name) and not new.vars[name]:
+            return f"It holds the secret {name}, which {version} would show."
+    for done in [*run.recall("undo", ()), *(t.data["undoes"] for t in run.tokens if "undoes" in t.data)]:
+        step = new.steps.get(rename(done["step"]))
+        if not isinstance(step, Call) or not step.failure.undo:
+            return f"It has completed {done['step']}, which has no undo in {version}."
+    return next(filter(None, (_misfit(run, token, new, rename, version) for token in run.tokens)), None)
+
+
+def _misfit(run: Run, token: Token, new: Process, rename: Callable[[str], str], version: str) -> str | None:
+    was, step = run.step_of(token), new.steps.get(rename(token.step))
+    if step is None:
+        return f"It is at {token.step}, which {version} does not have. Map that step to one that it has."
+    parent = next((held for held in run.tokens if held.visit == token.fork), None)
+    if step.fork != (parent and rename(parent.step)) and (parent or not was.fork):
+        return f"It is at {token.step}, which lies in another parallel step in {version}."
+    is_forked = token.state == TokenState.WAITING and isinstance(was, Fork)
+    if is_forked and {rename(branch) for branch in getattr(was, "branches", ())} != set(getattr(step, "branches", ())):
+        return f"It is inside {token.step}, which has other branches in {version}."
+    is_begun = token.state not in _UNBEGUN or token.report or token.data.keys() & {"waitingSince", "undoes", "after"}
+    if isinstance(was, Defective):
+        fits = isinstance(step, HumanTask) if "task" in token.data else not token.report or isinstance(step, Call)
+    else:
+        fits = not is_begun or type(step) is type(was)
+    return None if fits else f"It has begun {token.step}, which is another kind of step in {version}."
+
+
+def _move(run: Run, definition: ProcessDefinition, rename: Callable[[str], str]) -> None:
+    run.instance.definition_id, run.process, run.contents_changed = definition.pk, definition.graph, True
+    run.remember("undo", [done | {"step": rename(done["step"])} for done in run.recall("undo", ())])
+    run.remember("kept", [rename(step) for step in run.recall("kept", ())])
+    for token in run.tokens:
+        if (name := rename(token.step)) != token.step:
+            run.batch.journal.renamed[name].append((run.instance.pk, token.visit))
+            token.step = name
+        if "undoes" in token.data:
+            token.data = token.data | {"undoes": token.data["undoes"] | {"step": rename(token.data["undoes"]["step"])}}
+        # A worker works out anew what its timers, topic, breaker or pause are in this version.
+        if token.state in (TokenState.OFFERED, TokenState.HELD, TokenState.PAUSED):
+            token.topic = ""
+            run.rest(token, TokenState.READY, run.batch.now)
+        elif token.state == TokenState.WAITING and not isinstance(run.step_of(token), Fork):
+            token.due = run.batch.now

@@ -1,0 +1,145 @@
+"""Starting instances by hand. That runs no step, and neither asks nor uses up the trigger."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from itertools import islice
+from typing import Any
+
+from django.db.models import Model, QuerySet
+
+from errorcodes import assign_codes
+from flows.engine import starts, variables
+from flows.exceptions import InvalidInput, MissingCode, WrongState
+from flows.language.graph import Process
+from flows.models import HistoryEntry, ProcessInstance, StartRequest, bulk
+from flows.models.base import alias, atomic, connection, rows_of
+from flows.models.definitions import graph_of
+from flows.models.graphs import digest_of
+from flows.models.history import Kind
+from flows.operations import definitions
+from flows.operations.base import actor_of
+
+_CHUNK = 2000
+_LONGEST_KEY = 255
+
+
+@assign_codes()
+def start(
+    name: str,
+    record: Model | None = None,
+    vars: Mapping[str, Any] | None = None,
+    *,
+    by: Any = None,
+    business_key: str | None = None,
+    idempotency_key: str | None = None,
+) -> ProcessInstance:
+    """A caller who repeats an `idempotency_key` gets the instance that it started the first time."""
+    definition_id, process = _startable(name)
+    own: dict[str, Any] = {} if vars is None else {"vars": variables.checked(process, vars)}
+    key = _key_of(process, record)
+    with atomic():
+        request = None
+        if idempotency_key is not None:
+            shown = {name: value for name, value in own.get("vars", {}).items() if name not in process.secrets}
+            request = _request(actor_of(by), idempotency_key, [name, key, business_key, shown])
+            if request.instance_id:
+                return ProcessInstance.objects.get(pk=request.instance_id)
+        if record is not None:
+            own |= starts.keys_of(process, key, record)
+        if business_key is not None:
+            own["business_key"] = _checked_key("business key", business_key)
+        (values,) = starts.create(definition_id, process, [own])
+        _note_starter([values], by)
+        if request:
+            request.instance_id = values["id"]
+            request.save()
+    instance = ProcessInstance(**values)
+    instance._state.adding, instance._state.db = False, alias()
+    return instance
+
+
+@assign_codes()
+def start_many(name: str, queryset: QuerySet[Any], *, by: Any = None) -> int:
+    """Start an instance for each record, all or none, and return how many."""
+    definition_id, process = _startable(name)
+    if not isinstance(queryset, QuerySet):
+        raise InvalidInput(f"start_many takes a QuerySet, not a {type(queryset).__name__}.")
+    model = _record_model(process, queryset.model)
+    # Through a subquery, so that a record that a join repeats is started once.
+    records = rows_of(model).filter(pk__in=queryset.values(model._meta.pk.attname)).order_by("pk")
+    if process.trigger and process.trigger.business_key:
+        rows = records.only(process.trigger.business_key.name).iterator(_CHUNK)
+        particulars = (starts.keys_of(process, str(row.pk), row) for row in rows)
+    else:
+        keys = map(str, records.values_list("pk", flat=True).iterator(_CHUNK))
+        particulars = ({"record_key": key, "business_key": key} for key in keys)
+    started = 0
+    with atomic():
+        while chunk := list(islice(particulars, _CHUNK)):
+            _note_starter(starts.create(definition_id, process, chunk), by)
+            started += len(chunk)
+    return started
+
+
+def _startable(name: str) -> tuple[int, Process]:
+    found = None
+    if name.isprintable():
+        with connection().cursor() as cursor:
+            cursor.execute(
+                "SELECT id, digest, enabled FROM flows_processdefinition WHERE name = %s AND is_current", [name]
+            )
+            found = cursor.fetchone()
+    if found is None:
+        raise definitions.unknown(name)
+    definition_id, digest, enabled = found
+    if not enabled:
+        raise WrongState(f"{name} is switched off.")
+    process = graph_of(digest)
+    if process.defect:
+        raise MissingCode(process.defect)
+    return definition_id, process
+
+
+def _record_model(process: Process, given: type[Any]) -> type[Model]:
+    if process.record is None:
+        raise InvalidInput(f"{process.name} runs over no record, but was given one.")
+    model = process.record.model
+    if not issubclass(given, model):
+        raise InvalidInput(f"{process.name} runs over {model._meta.label}, not {given.__name__}.")
+    return model
+
+
+def _key_of(process: Process, record: Model | None) -> str:
+    if record is None:
+        if process.record:
+            raise InvalidInput(f"{process.name} needs a record: a {process.record.model._meta.label}.")
+        return ""
+    key_field = _record_model(process, type(record))._meta.pk
+    key = getattr(record, key_field.attname)
+    if key is None or record._state.adding:
+        raise InvalidInput(f"Save the {record._meta.verbose_name} before starting {process.name} for it.")
+    return str(key_field.to_python(key))
+
+
+def _checked_key(what: str, key: str) -> str:
+    if not 0 < len(key) <= _LONGEST_KEY or not key.isprintable():
+        raise InvalidInput(f"The {what} must be 1 to {_LONGEST_KEY} printable characters.")
+    return key
+
+
+def _request(actor: str, key: str, asked: list[Any]) -> StartRequest:
+    """Whoever repeats a key waits here, on its unique index, until the first has committed."""
+    fingerprint = digest_of(json.dumps(asked, sort_keys=True))
+    scoped = digest_of(json.dumps([actor, _checked_key("idempotency key", key)]))
+    request, _ = StartRequest.objects.get_or_create(key=scoped, defaults={"request": fingerprint})
+    if request.request != fingerprint:
+        raise WrongState("This idempotency key has been used for a different start.")
+    return request
+
+
+def _note_starter(instances: list[dict[str, Any]], by: Any) -> None:
+    if by is not None:
+        entry = {"kind": Kind.STARTED.value, "actor": actor_of(by)}
+        bulk.insert(HistoryEntry, [entry | {"instance_id": i["id"], "at": i["started_at"]} for i in instances])

@@ -1,0 +1,1 @@
+"""Loads, gates and writes users' rows."""

@@ -1,0 +1,137 @@
+"""The users' rows that one piece of work has in memory: each loaded once, and written together at the end."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Hashable, Mapping
+from typing import Any
+
+from django.core.exceptions import ValidationError
+from django.db.models import Field, Model
+
+from flows.exceptions import MissingRow
+from flows.language.graph import Path
+from flows.models.base import rows_of
+from flows.models.instances import key_of
+from flows.registry import concrete
+
+Changes = Mapping["Field[Any, Any]", Any]
+
+
+class RowLocked(Exception):
+    """Someone else holds a row that the step needs."""
+
+
+class Rows:
+    def __init__(self, *, wait: bool = True) -> None:
+        self._wait = wait
+        self._known: dict[type[Model], dict[str, Model]] = defaultdict(dict)
+        self._locked: set[tuple[type[Model], str]] = set()
+        self._related: dict[tuple[Any, Any, Any], Model | None] = {}
+        self._answers: dict[Hashable, Any] = {}
+        self._changes: dict[int, tuple[Model, dict[Any, Any]]] = {}
+
+    def add(self, row: Model) -> None:
+        self._known[concrete(type(row))][key_of(row)] = row
+
+    def load(self, model: type[Model], keys: Collection[str]) -> dict[str, Model]:
+        known = self._known[model]
+        if missing := [key for key in keys if key not in known]:
+            known.update((str(row.pk), row) for row in rows_of(model).filter(pk__in=missing).order_by())
+        return {key: known[key] for key in keys if key in known}
+
+    def lock(self, model: type[Model], keys: Collection[str]) -> dict[str, Model | None]:
+        """Lock and load rows. A deleted one is None; one that someone else holds is left out, unless we wait."""
+        known = self._known[model]
+        wanted = {key for key in keys if (model, key) not in self._locked}
+        if wanted:
+            # A full lock would collide with the one that inserting a child takes on its parent.
+            locking = rows_of(model).select_for_update(no_key=True, skip_locked=not self._wait)
+            for row in locking.filter(pk__in=wanted).order_by("pk"):
+                key = str(row.pk)
+                known[key] = row
+                self._locked.add((model, key))
+                wanted.discard(key)
+        held = set()
+        if wanted and not self._wait:
+            held = {str(pk) for pk in rows_of(model).filter(pk__in=wanted).values_list("pk", flat=True)}
+        return {key: None if key in wanted else known[key] for key in keys if key not in held}
+
+    def lock_one(self, model: type[Model], key: str) -> Model | None:
+        found = self.lock(model, [key])
+        if key not in found:
+            raise RowLocked
+        return found[key]
+
+    def read(self, row: Model | None, path: Path) -> Any:
+        for relation in path[:-1]:
+            row = None if row is None else self.follow(row, relation)
+        return None if row is None else getattr(row, path[-1].attname)
+
+    def follow(self, row: Model, relation: Any) -> Model | None:
+        """The row that a foreign key points at. It is fetched for all the rows in memory at once."""
+        value = getattr(row, relation.attname)
+        if value is None:
+            return None
+        target, model = relation.target_field, concrete(relation.related_model)
+        value = target.to_python(value)
+        if (target, model, value) not in self._related:
+            peers = {getattr(peer, relation.attname) for peer in self._known[type(row)].values()} | {value}
+            missing = [peer for peer in peers if peer is not None and (target, model, peer) not in self._related]
+            self._related.update(dict.fromkeys((target, model, peer) for peer in missing))
+            for found in rows_of(model).filter(**{f"{target.attname}__in": missing}).order_by():
+                self._known[model].setdefault(str(found.pk), found)
+                self._related[target, model, getattr(found, target.attname)] = found
+        related = self._related[target, model, value]
+        # Locking it since may have brought in a newer copy.
+        return None if related is None else self._known[model][str(related.pk)]
+
+    def find(self, relation: Any, reference: Any) -> Any:
+        """The value for a foreign key, from the related row's primary key or its `name` in any letter case."""
+        return self.once((relation, reference), lambda: _find(relation, reference))
+
+    def once(self, question: Hashable, look_up: Callable[[], Any]) -> Any:
+        if question not in self._answers:
+            self._answers[question] = look_up()
+        return self._answers[question]
+
+    def change(self, row: Model, changes: Changes) -> None:
+        for field, value in changes.items():
+            setattr(row, field.attname, value)
+        self._changes.setdefault(id(row), (row, {}))[1].update(changes)
+
+    def flush(self) -> None:
+        """Write the changed columns, with one statement for all the rows that changed alike."""
+        alike: dict[tuple[type[Model], str], tuple[Changes, list[Model]]] = {}
+        for row, changes in self._changes.values():
+            signature = repr([(field.attname, value) for field, value in changes.items()])
+            alike.setdefault((type(row), signature), (changes, []))[1].append(row)
+        self._changes = {}
+        for (model, _signature), (changes, rows) in alike.items():
+            values = {field.attname: field.pre_save(rows[0], False) for field in auto_now_fields(model)}
+            values |= {field.attname: value for field, value in changes.items()}
+            table = rows_of(model)
+            (table.filter(pk=rows[0].pk) if len(rows) == 1 else table.filter(pk__in=[r.pk for r in rows])).update(
+                **values
+            )
+            for row in rows:
+                row.__dict__.update(values)
+
+
+def auto_now_fields(model: type[Model]) -> list[Field[Any, Any]]:
+    return [field for field in model._meta.concrete_fields if getattr(field, "auto_now", False)]
+
+
+def _find(relation: Any, reference: Any) -> Any:
+    model = relation.related_model
+    keys = rows_of(model).values_list(relation.target_field.attname, flat=True)
+    try:
+        found = list(keys.filter(pk=model._meta.pk.to_python(reference)))
+    except ValidationError:
+        found = []
+    if not found and any(field.name == "name" for field in model._meta.concrete_fields):
+        found = list(keys.filter(name=reference)[:2]) or list(keys.filter(name__iexact=reference)[:2])
+    if len(found) != 1:
+        amount = "more than one" if found else "no"
+        raise MissingRow(f"There is {amount} {model._meta.object_name} with the key or name {reference!r}.")
+    return found[0]

@@ -1,0 +1,1 @@
+"""The only code that knows django-q2: shifts, wake-ups and the sweep."""

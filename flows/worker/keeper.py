@@ -1,0 +1,107 @@
+"""A thread that stands in for a shift while that is inside a slow call."""
+
+from __future__ import annotations
+
+import logging
+import threading
+import time
+from collections import deque
+
+from django.db import connections
+
+from flows import conf
+from flows.engine import claims, turns
+from flows.engine.claims import Claim
+from flows.models import Heartbeat, Place
+from flows.models.base import connection
+from flows.worker import places, wakeups
+
+logger = logging.getLogger("flows")
+
+#: A claim that is not begun within this goes back, so a slow call holds up no other flow and no record gets old.
+FRESH_SECONDS = 0.1
+_TICK = 0.025
+
+
+class Keeper:
+    """Holds the claims that the shift has not begun. It gives them back, renews the lease, and calls in a relief."""
+
+    def __init__(self, place: int) -> None:
+        self._place = place
+        self._mutex = threading.Lock()
+        self._hand: deque[Claim] = deque()
+        self._current: Claim | None = None
+        self._dealt_at = self._renewed_at = 0.0
+        self._is_busy = False
+        self._stop = threading.Event()
+        self._thread = threading.Thread(target=self._keep, name="flows-keeper", daemon=True)
+
+    def deal(self, hand: list[Claim]) -> None:
+        with self._mutex:
+            self._hand.extend(hand)
+            self._dealt_at = self._renewed_at = time.monotonic()
+        if hand and self._thread.ident is None:
+            self._thread.start()
+
+    def next(self) -> Claim | None:
+        with self._mutex:
+            is_first = self._current is None
+            self._current = self._hand.popleft() if self._hand and (is_first or not self._is_stale()) else None
+            current = self._current
+        if current is None:
+            self.give_back()
+        return current
+
+    def give_back(self) -> bool:
+        with self._mutex:
+            unbegun, self._hand = list(self._hand), deque()
+        return self._return(unbegun)
+
+    def become_attentive(self) -> bool:
+        """Returns whether it had been marked busy."""
+        was_busy, self._is_busy = self._is_busy, False
+        if was_busy:
+            with turns.turn():
+                places.mark(self._place, Place.State.ATTENTIVE)
+        return was_busy
+
+    def stop(self) -> None:
+        self._stop.set()
+        if self._thread.ident is not None:
+            self._thread.join()
+
+    def _is_stale(self) -> bool:
+        return time.monotonic() - self._dealt_at > FRESH_SECONDS
+
+    def _return(self, unbegun: list[Claim]) -> bool:
+        if unbegun:
+            with turns.turn():
+                claims.give_back(unbegun)
+        return bool(unbegun)
+
+    def _keep(self) -> None:
+        while not self._stop.wait(_TICK):
+            try:
+                self._stand_in()
+            except Exception:
+                logger.warning("A shift could not look after its claims.", exc_info=True)
+                connection().close()
+                self._stop.wait(1)
+        connections.close_all()
+
+    def _stand_in(self) -> None:
+        with self._mutex:
+            current = self._current
+            if current is None or not self._is_stale():
+                return
+            unbegun, self._hand = list(self._hand), deque()
+        if self._return(unbegun) or not self._is_busy:
+            with turns.turn():
+                places.mark(self._place, Place.State.BUSY)
+                self._is_busy = True
+                wakeups.wake()
+        if time.monotonic() - self._renewed_at > conf.seconds(conf.setting("LEASE")) / 3:
+            with turns.turn():
+                claims.renew(current)
+                Heartbeat.beat()
+            self._renewed_at = time.monotonic()

@@ -1,0 +1,145 @@
+"""A shift is a django-q2 task that does whatever is due for a short while, and then makes way for other tasks."""
+
+from __future__ import annotations
+
+import logging
+import time
+
+from django.db import Error as DatabaseError
+
+from flows.engine import turns
+from flows.engine.advance import advance
+from flows.engine.attempts import attempt
+from flows.models import Heartbeat, clock
+from flows.models.base import connection
+from flows.worker import keeper, places, sweep, wakeups
+
+logger = logging.getLogger("flows")
+
+_SHIFT_SECONDS = 2.0
+#: More work tends to follow work, and a shift that is still there takes it up sooner than the broker can bring another.
+_LINGER_SECONDS = 0.25
+_LARGEST_BATCH = 128
+_RECRUIT_EVERY = 0.1
+_OUTAGE_SECONDS = 60
+
+#: Kept from shift to shift. Small at first, as nothing is known of how slow the calls are.
+_batch_size = 8
+
+
+def run(reserved: str) -> None:
+    """Rides out a restart of the database, since no successor can be queued meanwhile."""
+    try:
+        _work(reserved)
+    except DatabaseError:
+        logger.warning("A shift lost the database.", exc_info=True)
+        for _ in range(_OUTAGE_SECONDS):
+            connection().close()
+            time.sleep(1)
+            try:
+                with turns.turn():
+                    places.leave(reserved)
+                    wakeups.wake()
+                return
+            except DatabaseError:
+                continue
+        raise
+
+
+def _work(reserved: str) -> None:
+    clock.read()
+    with turns.turn():
+        place = places.take(reserved, _SHIFT_SECONDS + 1)
+        if place is None:
+            return
+        Heartbeat.beat()
+    shift = _Shift(place)
+    try:
+        shift.work()
+    finally:
+        shift.keeper.stop()
+    with turns.turn():
+        # In this order: a commit that saw our place and queued nobody is seen by the look that follows.
+        places.leave(reserved)
+        if _is_near(places.outlook().earliest_due):
+            wakeups.wake()
+        sweep.install_now_and_then()
+
+
+def _is_near(due: float | None) -> bool:
+    return due is not None and due <= clock.now() + wakeups.HORIZON
+
+
+class _Shift:
+    def __init__(self, place: int) -> None:
+        self.place = place
+        self.keeper = keeper.Keeper(place)
+        self.reported: list[int] = []
+        self.worked_at = self.recruited_at = 0.0
+        self.ends = time.monotonic() + _SHIFT_SECONDS
+        poll = places.cluster_option("poll", 0.2)
+        self.tick = min(max(poll / 4, 0.002), 0.05)
+        #: When to queue the successor, so that the broker has delivered it by the end.
+        self.hands_over = self.ends - min(poll + 0.05, _SHIFT_SECONDS / 2)
+
+    def work(self) -> None:
+        while time.monotonic() < self.ends:
+            if self._round(_batch_size):
+                self.worked_at = time.monotonic()
+            elif not self._wait_for_work():
+                break
+        if self.reported:
+            with turns.turn():
+                advance(0, self.reported)
+
+    def _round(self, size: int) -> bool:
+        global _batch_size
+        with turns.turn():
+            began = time.monotonic()
+            advanced = advance(size, self.reported)
+            self.reported = []
+            is_full = advanced.instances >= size
+            if is_full or began > self.hands_over:
+                self._recruit()
+            self.keeper.deal(advanced.claims)
+            while claim := self.keeper.next():
+                attempt(claim)
+                self.reported.append(claim.instance.pk)
+            seconds = time.monotonic() - began
+        if advanced.instances:
+            # Aim at a round that ends well before its claims go stale.
+            fitting = int((len(self.reported) or advanced.instances) * 0.8 * keeper.FRESH_SECONDS / seconds)
+            _batch_size = max(1, min(fitting, size * 2 if is_full else size, _LARGEST_BATCH))
+        return bool(advanced.instances)
+
+    def _recruit(self) -> None:
+        """Under a backlog, keep a shift queued for each worker. Each that starts does the same, on any machine."""
+        if time.monotonic() - self.recruited_at < _RECRUIT_EVERY:
+            return
+        self.recruited_at = time.monotonic()
+        outlook = places.outlook()
+        if outlook.earliest_due is not None and outlook.earliest_due <= clock.now():
+            for _ in range(places.workers() - outlook.queued):
+                wakeups.queue_shift()
+
+    def _wait_for_work(self) -> bool:
+        """False when there is no need to wait: nothing is near, or a newer shift keeps watch."""
+        self.keeper.become_attentive()
+        has_slept = False
+        while (now := time.monotonic()) < self.ends:
+            outlook = places.outlook()
+            due_in = float("inf") if outlook.earliest_due is None else outlook.earliest_due - clock.now()
+            # What was due just now and could not be had is in another worker's hands.
+            if due_in <= 0 and has_slept:
+                return True
+            if due_in > 0 and (outlook.watcher or 0) > self.place:
+                return False
+            if not _is_near(outlook.earliest_due):
+                if now > self.worked_at + _LINGER_SECONDS:
+                    return False
+            elif now > self.hands_over and not outlook.queued:
+                with turns.turn():
+                    wakeups.queue_shift()
+            time.sleep(min(self.tick, due_in if due_in > 0 else 0.005))
+            has_slept = True
+        return False

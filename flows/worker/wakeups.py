@@ -1,0 +1,64 @@
+"""Queues shifts. A message only says "look": what there is to do is in the database."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+from django.conf import settings
+from django.db import transaction
+
+from flows.models import clock
+from flows.models.base import alias, connection
+from flows.worker import places
+
+#: A shift keeps watch for work that falls due within this. The sweep, a minute apart and 30 s late, sees to the rest.
+HORIZON = 90.0
+#: No time limit of django-q2's, which would cut a step short; no second delivery; no stored result; never inline.
+TASK_OPTIONS = {"timeout": -1, "ack_failure": True, "save": False, "sync": False, "cached": False}
+
+_muted = ContextVar("muted", default=False)
+
+
+def on_work_due(at: float, **kwargs: Any) -> None:
+    if _muted.get() or at > clock.now() + HORIZON:
+        return
+    state = vars(connection())
+    generation = state.get("flows_wakeups", 0)
+
+    def wake_once() -> None:
+        # However many saves a transaction held, one look after its commit covers them all.
+        if state.get("flows_wakeups", 0) == generation:
+            state["flows_wakeups"] = generation + 1
+            wake()
+
+    transaction.on_commit(wake_once, using=alias(), robust=True)
+
+
+def wake() -> None:
+    if not places.is_anyone_coming():
+        queue_shift()
+
+
+def queue_shift() -> None:
+    from django_q.tasks import async_task
+
+    # The place is committed first, as a broker outside the database may deliver at once.
+    reserved = places.reserve()
+    with ExitStack() as stack:
+        # Outside a transaction, the ORM broker closes the caller's connections.
+        if broker_database := getattr(settings, "Q_CLUSTER", {}).get("orm"):
+            stack.enter_context(transaction.atomic(using=broker_database))
+        async_task("flows.worker.shifts.run", reserved, q_options=dict(TASK_OPTIONS))
+
+
+@contextmanager
+def muted() -> Iterator[None]:
+    """For whoever runs the due work itself."""
+    reset = _muted.set(True)
+    try:
+        yield
+    finally:
+        _muted.reset(reset)

@@ -1,0 +1,43 @@
+"""Shorthand for the tests."""
+
+import textwrap
+import time
+
+import pytest
+from django.db import connection
+
+import flows
+
+postgres_only = pytest.mark.skipif(connection.vendor != "postgresql", reason="needs PostgreSQL: set DATABASE_URL")
+
+
+def publish(*steps, name="Flow", head="record: Invoice", forms=""):
+    """Publish one process. A step is "name: args", or "name kind: args" for any kind but serviceTask."""
+    lines = ["processes:", f"  - name: {name}", textwrap.indent(textwrap.dedent(head).strip(), "    "), "    steps:"]
+    for step in steps:
+        title, _, args = step.partition(":")
+        step_name, _, kind = title.partition(" ")
+        args = f", args: {{{args.strip()}}}" if args.strip() else ""
+        lines.append(f"      - {{name: {step_name}, kind: {kind or 'serviceTask'}{args}}}")
+    if forms:
+        lines.append(f"forms: [{forms}]")
+    return flows.publish("\n".join(lines) + "\n")[0]
+
+
+def fresh(row):
+    return type(row)._base_manager.get(pk=row.pk)
+
+
+def raises(error):
+    def function(step):
+        raise error
+
+    return function
+
+
+def wait_until(condition, timeout=30):
+    deadline = time.monotonic() + timeout
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"still not so after {timeout} s"
+        time.sleep(0.02)
+    return result
