@@ -44,7 +44,7 @@ def _plain(value: Any) -> Any:
 def _dates(*values: Any) -> tuple[Any, ...]:
     """Two instants; or, where one is a whole day, two days in the site's time zone."""
     zone = timezone.get_default_timezone()
-    moments = [iso_moment(value) if isinstance(value, str) else value for value in values]
+    moments: list[Any] = [iso_moment(value) if isinstance(value, str) else value for value in values]
     if all(isinstance(moment, datetime) for moment in moments):
         # Timestamps, since two times in one zone would compare by the wall clock.
         return tuple(Decimal(str((m if m.tzinfo else m.replace(tzinfo=zone)).timestamp())) for m in moments)

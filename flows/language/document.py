@@ -137,10 +137,13 @@ class _Reader:
             raise self._refusal(key, "A key is plain text, not a list or a mapping. Quote text that has braces.")
         name = self._text(key)
         location = (*location, name)
-        if name in mapping:
-            self.document.repeats.append((location, _position(key)))
         self.document.positions.setdefault(location, _position(key))
-        mapping.setdefault(name, self.value(next(self.stream), location))
+        repeats_before = len(self.document.repeats)
+        value = self.value(next(self.stream), location)
+        if name in mapping:
+            # The second value is dropped, and with it whatever was found inside.
+            self.document.repeats[repeats_before:] = [(location, _position(key))]
+        mapping.setdefault(name, value)
 
     def _admit(self, event: Any, location: Location) -> None:
         self.count += 1

@@ -28,6 +28,8 @@ def bind_record(process: Checked[ProcessKeys], context: Context) -> None:
         if keys.record:
             at("record").refuse("the `trigger` already names the model. Keep `record` only to start by hand alone.")
         events = _events(keys.trigger)
+        if not events and "trigger" in process.faulty:
+            return
         if len(events) != 1:
             raise at("trigger").refuse(
                 f"it takes exactly one of {listed(graph.Event)}, and has {listed(events) or 'none'}."
@@ -110,13 +112,9 @@ def cleanup_step(keys: AbortKeys | None, context: Context, place: Place) -> str 
 @tolerant
 def build_abort(keys: AbortKeys, cleanup: str | None, context: Context, place: Place) -> graph.AbortOn:
     status = find_status(context.need_live_record(place), place)
-    statuses = []
-    for index, literal in enumerate(keys.status):
-        at = place.at("status", index)
-        if literal is None:
-            at.refuse("null is not a status. Name one.")
-            continue
-        # A stored process still aborts on the statuses that are left: no record can enter one that is gone.
-        with place.report.defects():
-            statuses.append(tolerant(field_value)(status, literal, at))
-    return graph.AbortOn(statuses=tuple(value for value in statuses if value is not None), then=cleanup)
+    if None in keys.status:
+        raise place.at("status").refuse("null is not a status. Name one.")
+    statuses = [
+        tolerant(field_value)(status, name, place.at("status", index)) for index, name in enumerate(keys.status)
+    ]
+    return graph.AbortOn(statuses=tuple(map(needed, statuses)), then=cleanup)

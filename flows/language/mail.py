@@ -170,7 +170,8 @@ class _Mail:
         is_free_text = kind_of(field) is Kind.TEXT and not field.choices and field != registration.status
         if not is_free_text or (field.max_length or OUTCOME_LENGTH) < OUTCOME_LENGTH:
             raise place.refuse(
-                f"{label(field)} cannot hold a failure's reason. Name a free text field of {OUTCOME_LENGTH} characters or more."
+                f"{label(field)} cannot hold a failure's reason. "
+                f"Name a free text field of {OUTCOME_LENGTH} characters or more."
             )
         return field
 

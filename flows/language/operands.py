@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from decimal import Decimal
+from itertools import chain
 from typing import Any
 
 from django.db.models import Model
@@ -69,7 +70,8 @@ class Binder:
         if token.type != "WORD" or token in CONSTANTS:
             return False
         head, model = token.partition(".")[0], self.vocabulary.model
-        return head in ("action", "vars", *(self.vocabulary.vars or ())) or bool(model and head in members(model))
+        is_field = model is not None and head in members(model)
+        return is_field or head in ("action", "vars") or head in (self.vocabulary.vars or ())
 
     def _operand(self, token: Token) -> Operand:
         if token.type == "WORD" and token not in CONSTANTS:
@@ -105,7 +107,7 @@ class Binder:
         fields = [field.name for field in model._meta.concrete_fields] if model else []
         what = f"a field of `{model.__name__}`" if model else "a field (the process has no record)"
         what += "" if self.vocabulary.vars is None else " or a declared var"
-        offer = self.place.suggest(word, [*fields, *declared])
+        offer = self.place.suggest(word, chain(fields, declared))
         return self.place.refuse(f"{shown(word)} is not {what}.{offer} Text goes in quotes.")
 
     def _opposite(self, subject: Operand, token: Token, *, ordering: bool) -> tuple[Operand, Operand]:

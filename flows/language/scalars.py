@@ -39,7 +39,7 @@ def _text(value: Any) -> str:
     return text
 
 
-def _name(value: Any) -> str:
+def valid_name(value: Any) -> str:
     name = _text(value).strip()
     if len(name) > limits.NAME_LENGTH:
         raise ValueError(f"a name has at most {limits.NAME_LENGTH} characters, and this has {len(name):,}. Shorten it.")
@@ -82,7 +82,7 @@ def _as_list(value: Any) -> Any:
 Scalar = Annotated[Any, PlainValidator(_scalar, json_schema_input_type=str | float | bool | None)]
 Label = Annotated[str, PlainValidator(_label, json_schema_input_type=str | float)]
 Text = Annotated[str, PlainValidator(_text, json_schema_input_type=str | float | bool)]
-Name = Annotated[str, PlainValidator(_name, json_schema_input_type=str | int)]
+Name = Annotated[str, PlainValidator(valid_name, json_schema_input_type=str | int)]
 Period = Annotated[Duration, PlainValidator(_duration, json_schema_input_type=str)]
 #: Lists, where a lone item may stand for a list of one.
 Names = Annotated[list[Name], BeforeValidator(_as_list, json_schema_input_type=list[str] | str)]

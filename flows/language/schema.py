@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, SkipValidation
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator
 from pydantic.alias_generators import to_camel
 from pydantic.json_schema import models_json_schema
 
 from flows.language import limits
-from flows.language.scalars import Label, Name, Names, Period, Scalar, Scalars, Text, Texts, number
+from flows.language.scalars import Label, Name, Names, Period, Scalar, Scalars, Text, Texts, number, valid_name
 
 
 class Keys(BaseModel):
@@ -67,7 +67,7 @@ def _group_alone(value: Any) -> Any:
         raise ValueError(f"`personal` has no meaning in Django. Name the user by a path: `{AssigneeKeys.example}`.")
     if isinstance(value, dict) and "path" not in value:
         raise ValueError(f"it has no `path`. Write a group's name, or `{AssigneeKeys.example}`.")
-    return value if isinstance(value, dict) else {"fallback": value}
+    return value if isinstance(value, dict) else {"fallback": valid_name(value)}
 
 
 class Args(Keys):
@@ -147,6 +147,11 @@ SHAPES = (*SETTER_SHAPES, "delegate", "call", "notify", "topic", "compensate")
 FAILURE_KEYS = ("retry", "onError", "catch", "timeLimit", "breaker", "undo")
 
 
+def _later(model: type[Keys]) -> PlainValidator:
+    """An entry that is validated on its own."""
+    return PlainValidator(lambda entry: entry, json_schema_input_type=model)
+
+
 class StepKeys(Keys):
     example = "{ name: ..., kind: ..., args: { ... } }"
 
@@ -193,7 +198,7 @@ class ProcessKeys(Keys):
     abort_on: AbortKeys | None = None
     when_deleted: Literal["abort", "refuse"] | None = None
     vars: list[VarKeys] = []
-    steps: list[SkipValidation[StepKeys]] = Field(min_length=1)
+    steps: list[Annotated[Any, _later(StepKeys)]] = Field(min_length=1)
 
 
 class FormKeys(Keys):
@@ -213,8 +218,8 @@ class FileKeys(Keys):
     name: Label = ""
     description: Label = ""
     version: Label = ""
-    processes: list[SkipValidation[ProcessKeys]] = Field(min_length=1)
-    forms: list[SkipValidation[FormKeys]] = []
+    processes: list[Annotated[Any, _later(ProcessKeys)]] = Field(min_length=1)
+    forms: list[Annotated[Any, _later(FormKeys)]] = []
 
 
 def file_schema() -> dict[str, Any]:

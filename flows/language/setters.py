@@ -74,6 +74,7 @@ def _write(
     hop, target, field = _target(record, name, place)
     if shape == "setRelationField" and not (kind_of(field) is Kind.ROW or field.choices or field == target.status):
         raise place.refuse(f"{label(field)} is neither a foreign key nor a choice field. Use `setField`.")
+    value: Any
     if literal is None:
         value = _empty(field, target, place)
     elif isinstance(literal, str) and literal in COMPUTED:

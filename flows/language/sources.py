@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from textwrap import indent
 
 from flows.language.document import Document
 
@@ -24,7 +23,7 @@ def source_of(document: Document, process: int, forms: Sequence[int]) -> str:
 def _item(document: Document, section: str, index: int) -> str:
     text, whole, item = document.text, document.spans[section,], document.spans[section, index]
     if whole.bracketed:
-        return "  - " + indent(text[item.start : item.end], "    ").lstrip() + "\n"
+        return f"  - {text[item.start : item.end]}\n"
     start, depth = _dash(text, item.start)
     if following := document.spans.get((section, index + 1)):
         end = _dash(text, following.start)[0]

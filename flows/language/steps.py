@@ -62,4 +62,5 @@ def build_step(draft: Draft, context: Context, process_defect: str | None) -> gr
     for key in ("uses", "produces"):
         names = getattr(draft.args.keys, key, None)
         common[key] = None if names is None else frozenset(names)
-    return graph.Defective(**common, reason=" ".join(reasons) or process_defect or "", declared=tuple(draft.edges))
+    edges = sorted(draft.edges, key=lambda edge: edge.outlet != "next")
+    return graph.Defective(**common, reason=" ".join(reasons) or process_defect or "", declared=tuple(edges))

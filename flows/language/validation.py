@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from difflib import get_close_matches
 from functools import cache
 from typing import Any, Generic, TypeVar, get_args
 
@@ -66,13 +67,16 @@ def validate(model: type[Schema], data: Any, place: Place) -> Checked[Schema]:
         keys = model.model_validate(data)
     except ValidationError as failure:
         errors = failure.errors(include_url=False)
-        misspelt = {error["loc"][:-1] for error in errors if error["type"] == "extra_forbidden"}
+        faulty.update(str(error["loc"][0]) for error in errors)
         for error in errors:
-            location = error["loc"]
-            faulty.add(str(location[0]))
-            if location[0] not in empty and not (error["type"] == "missing" and location[:-1] in misspelt):
-                place.at(*location).refuse(_explain(model, error, place))
-        keys = _partial(model, {key: value for key, value in data.items() if key not in faulty})
+            if error["loc"][0] not in empty and not _is_misspelt(error):
+                place.at(*error["loc"]).refuse(_explain(model, error, place))
+        sound = {key: value for key, value in data.items() if key not in faulty}
+        if model is schema.ProcessKeys and isinstance(trigger := data.get("trigger"), dict):
+            # Every field is checked against the trigger's model, so a fault beside it must not hide it.
+            refused = {error["loc"][:2] for error in errors}
+            sound["trigger"] = {key: value for key, value in trigger.items() if ("trigger", key) not in refused}
+        keys = _partial(model, sound)
     return Checked(place, keys, frozenset(data), frozenset(faulty))
 
 
@@ -80,6 +84,13 @@ def validate(model: type[Schema], data: Any, place: Place) -> Checked[Schema]:
 def keys_of(model: type[Keys]) -> dict[str, str]:
     """Each key as it is written, with its attribute's name."""
     return {field.alias or name: name for name, field in model.model_fields.items()}
+
+
+def _is_misspelt(error: Any) -> bool:
+    """Whether a missing key is there under a wrong spelling, which has a problem of its own."""
+    if error["type"] != "missing":
+        return False
+    return bool(get_close_matches(error["loc"][-1], [key[:20].lower() for key in error["input"]], n=1, cutoff=0.7))
 
 
 def _partial(model: type[Schema], sound: dict[str, Any]) -> Schema:

@@ -48,13 +48,13 @@ def match_choice(field: Column, literal: Any) -> Any:
 
 def _enum_names(field: Column) -> Iterator[tuple[Any, str]]:
     """Django keeps only the values and labels of choices, so their enum is looked for beside the model."""
-    nearby = [field.default.__class__]
+    nearby: list[Any] = [field.default.__class__]
     for scope in (*field.model.__mro__, sys.modules.get(field.model.__module__)):
         nearby.extend(getattr(scope, "__dict__", {}).values())
     for enum in nearby:
         # type() spares lazy objects, which isinstance() would evaluate.
         if type(enum) is ChoicesType and enum.choices == field.flatchoices:
-            yield from ((member.value, member.name) for member in enum)
+            yield from ((member.value, member.name) for member in enum.__members__.values())
 
 
 def choice(field: Column, literal: Any, place: Place) -> Any:
