@@ -99,12 +99,15 @@ def _syntax_error(text: str, error: Any) -> DefinitionError:
     offset = (error.problem_mark or error.context_mark).index
     line = text[text.rfind("\n", 0, offset) + 1 :].partition("\n")[0]
     context = f" ({error.context} from line {error.context_mark.line + 1})" if error.context_mark else ""
+    fix = "Check the indentation and brackets, and quote text that holds `: `, a comma or braces, or starts with @."
     if "\t" in line:
         fix = "This line has a tab, where YAML takes only spaces: replace it."
-    elif "\xa0" in line:
-        fix = "This line has a no-break space (U+00A0): replace it with an ordinary one."
-    else:
-        fix = "Check the indentation and brackets, and quote text that holds `: `, a comma or braces, or starts with @."
+    elif line.startswith("```"):
+        fix = "This line is a Markdown code fence: remove it."
+    # YAML reads a no-break space as a letter, and stumbles only further on.
+    elif (space := text.rfind("\xa0", 0, offset + len(line))) >= 0:
+        number = text.count("\n", 0, space) + 1
+        fix += f" Line {number} has a no-break space (U+00A0), which YAML does not take for a space."
     return refusal_at(text, offset, f"This is not valid YAML: {error.problem}{context}. {fix}")
 
 

@@ -62,6 +62,8 @@ def test_a_source_holds_one_process_with_its_comments_and_forms():
         (PLAIN + PLAIN.removeprefix("processes:\n"), "has this name"),
         (PLAIN + "processes: [1, {a: 1, a: 2}]", "twice"),
         (PLAIN.replace("    steps", "\tsteps"), "a tab"),
+        ("name:\xa0shop\n" + PLAIN, "Line 1 has a no-break space"),
+        (f"```yaml\n{PLAIN}```", "code fence"),
         (PLAIN + "name: a\0", "U+0000"),
         (PLAIN + "name: \ud800", "U+D800"),
         (PLAIN + r'name: "\0"', "NUL"),

@@ -2,6 +2,7 @@
 
 import pytest
 
+from flows.language import parse
 from flows.language.schema import FAILURE_KEYS
 from tests.language.writing import definition, only_problem, problems, step
 
@@ -220,8 +221,10 @@ def test_a_form(form, reason):
 
 
 def test_a_catch_on_a_code_that_the_settings_rule_out(settings):
+    text = definition(step("a", f"{CALL}, catch: {{ 10000: end }}"))
+    assert parse(text)[0].steps["a"].failure.catch == {10000: None}
     settings.DISABLE_EXCEPTION_CODE = True
-    assert_refused(definition(step("a", f"{CALL}, catch: {{ 20001: end }}")), "20001", "error code settings")
+    assert_refused(text, "10000", "error code settings")
 
 
 def test_every_problem_comes_at_once_with_its_place():

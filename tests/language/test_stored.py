@@ -62,7 +62,7 @@ def test_a_missing_document_and_settings(published, monkeypatch, settings):
     assert all(missing in reason for missing in ("document", "APP_URL", "BILLING_ADDRESS"))
 
 
-def test_code_settings_and_lifecycles_break_no_step(published, settings):
+def test_code_settings_and_lifecycles_break_no_step(settings):
     settings.DISABLE_EXCEPTION_CODE = True
-    assert not defects(load(published[0].source))
+    assert not defects(load(definition(step("a", "delegate: noop, catch: { 10000: end }"))))
     assert not defects(load(definition(step("a", "setField: status, value: gone"), head="record: Tenant")))
