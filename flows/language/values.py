@@ -54,7 +54,7 @@ def _enum_names(field: Column) -> Iterator[tuple[Any, str]]:
     for enum in nearby:
         # type() spares lazy objects, which isinstance() would evaluate.
         if type(enum) is ChoicesType and enum.choices == field.flatchoices:
-            yield from ((member.value, member.name) for member in enum.__members__.values())
+            yield from zip(enum.values, enum.names, strict=True)
 
 
 def choice(field: Column, literal: Any, place: Place) -> Any:

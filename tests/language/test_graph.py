@@ -6,6 +6,7 @@ from datetime import UTC, date, datetime
 from decimal import Decimal
 
 import pytest
+from django.db.models import IntegerChoices
 from jsonschema import Draft202012Validator
 from ruamel.yaml import YAML
 
@@ -97,6 +98,15 @@ def test_loops_through_a_call_or_a_timer_are_fine():
 def test_a_literal_takes_the_type_of_its_field(name, literal, value):
     [stored] = process(step("a", f"set: {{ {name}: {literal} }}")).steps["a"].setter.values.values()
     assert (stored, type(stored)) == (value, type(value))
+
+
+def test_a_choice_is_found_by_its_enum_name(monkeypatch):
+    class Level(IntegerChoices):
+        TOP = 3, "Highest"
+
+    monkeypatch.setattr(Invoice, "Level", Level, raising=False)
+    monkeypatch.setattr(invoice("reminders"), "choices", Level)
+    assert process(step("a", "setField: reminders, value: top")).steps["a"].setter.values == {invoice("reminders"): 3}
 
 
 def test_a_thousand_steps():
