@@ -12,7 +12,7 @@ from typing import Any
 from django.db.models import DateTimeField, F, Model
 from django.test import TestCase
 
-from flows.engine import attempts
+from flows.engine import attempts, breakers
 from flows.engine.advance import advance as advance_batch
 from flows.engine.claims import Claim
 from flows.language.graph import Call, Compensate, ExternalCall
@@ -38,6 +38,7 @@ def advance(delta: timedelta = timedelta(0)) -> None:
     with wakeups.muted(), clock.skipping() as skip:
         _run_due()
         while skipped < seconds:
+            breakers.tend()
             due = Token.objects.earliest_due()
             stride = seconds - skipped if due is None else min(max(due - clock.now(), 0.001), seconds - skipped)
             skip(stride)

@@ -4,6 +4,7 @@ import pytest
 
 import flows
 from flows.registry import registry
+from tests.servers import MailServer
 from tests.shop.models import Customer, Invoice
 
 
@@ -38,3 +39,11 @@ def delegate():
 def invoice(db):
     customer = Customer.objects.create(name="Acme", email="accounts@acme.example")
     return Invoice.objects.create(number="A-1", total=100, customer=customer)
+
+
+@pytest.fixture
+def smtp(settings):
+    with MailServer().running() as server:
+        for name, value in server.settings.items():
+            setattr(settings, name, value)
+        yield server

@@ -1,7 +1,9 @@
 """Shorthand for the tests."""
 
 import textwrap
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from django.db import connection
@@ -40,4 +42,30 @@ def wait_until(condition, timeout=30):
     while not (result := condition()):
         assert time.monotonic() < deadline, f"still not so after {timeout} s"
         time.sleep(0.02)
+    return result
+
+
+def race(*functions):
+    """Run the functions at once, each on a connection of its own. Returns what each returned or raised."""
+    barrier = threading.Barrier(len(functions))
+
+    def run(function):
+        try:
+            connection.ensure_connection()
+            barrier.wait()
+            return function()
+        except Exception as error:
+            return error
+        finally:
+            connection.close()
+
+    with ThreadPoolExecutor(len(functions)) as pool:
+        return list(pool.map(run, functions))
+
+
+def elsewhere(function):
+    """Run a function to its end on another connection."""
+    (result,) = race(function)
+    if isinstance(result, Exception):
+        raise result
     return result

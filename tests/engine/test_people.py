@@ -1,0 +1,168 @@
+"""User tasks."""
+
+from datetime import timedelta
+
+import pytest
+from django.contrib.auth.models import Group, User
+from django.utils import timezone
+
+import errorcodes
+import flows
+from errorcodes import Code
+from flows.models import Incident, UserTask
+from flows.testing import advance, assert_path
+from tests.shop.models import Customer, Invoice
+from tests.support import fresh, publish
+
+pytestmark = pytest.mark.django_db
+
+FORM = "{name: Review, forEntity: Invoice, fields: [number, total, dueDate], editable: [total, dueDate], actions: [approve, reject]}"
+APPROVAL = (
+    "review userTask: assignee: Finance, form: Review",
+    "check decision: if: \"action == 'approve'\", then: note, else: reject",
+    "note: setField: note, value: reviewed",
+    "approve: setField: status, value: approved, next: end",
+    "reject: setField: status, value: rejected",
+)
+
+
+@pytest.fixture
+def clerk():
+    user = User.objects.create(username="clerk")
+    user.groups.add(Group.objects.create(name="Finance"))
+    return user
+
+
+@pytest.fixture
+def colleague(clerk):
+    user = User.objects.create(username="colleague")
+    user.groups.set(clerk.groups.all())
+    return user
+
+
+def open_task(invoice, *steps, **options):
+    publish(*steps, **options)
+    flows.start("Flow", invoice)
+    advance()
+    return UserTask.objects.open().get()
+
+
+def code_of(operation, *args, **kwargs):
+    with pytest.raises(errorcodes.EngineError) as refusal:
+        operation(*args, **kwargs)
+    return refusal.value.code
+
+
+def test_completing_stores_the_edits_and_runs_what_follows_in_the_same_call(invoice, clerk):
+    task = open_task(invoice, *APPROVAL, forms=FORM)
+    assert task.instance.activity == "waiting"
+    flows.complete_task(task, clerk, "approve", {"total": "7.50", "dueDate": "2030-01-02"})
+    stored = fresh(invoice)
+    assert (stored.status, str(stored.total), str(stored.due_date)) == ("approved", "7.50", "2030-01-02")
+    assert (fresh(task).state, fresh(task).completed_by, fresh(task.instance).state) == (
+        "completed",
+        clerk,
+        "completed",
+    )
+    assert code_of(flows.complete_task, task, clerk, "reject") == Code.WRONG_STATE
+
+
+def test_a_gates_refusal_reaches_the_person_and_nothing_is_stored(invoice, clerk):
+    task = open_task(invoice, *APPROVAL, forms=FORM)
+    with pytest.raises(errorcodes.EngineError, match=r"^An invoice needs a total") as refusal:
+        flows.complete_task(task, clerk, "approve", {"total": 0})
+    assert (refusal.value.code, refusal.value.http_status) == (Code.GATE_REFUSED, 409)
+    assert (fresh(task).state, fresh(invoice).total, fresh(invoice).note) == ("open", 100, "")
+    assert not Incident.objects.exists()
+
+
+@pytest.mark.parametrize(
+    ("action", "values"),
+    [(None, {}), ("shred", {}), ("approve", {"number": "x"}), ("approve", {"total": "x"}), ("approve", {"dueDate": 5})],
+)
+def test_a_wrong_action_or_value_is_refused(invoice, clerk, action, values):
+    task = open_task(invoice, *APPROVAL, forms=FORM)
+    assert code_of(flows.complete_task, task, clerk, action, values) == Code.INVALID_INPUT
+
+
+def test_a_task_is_for_its_group_and_a_claim_for_its_holder(invoice, clerk, colleague):
+    task = open_task(invoice, *APPROVAL, forms=FORM)
+    assert code_of(flows.complete_task, task, User.objects.create(username="stranger"), "reject") == Code.NOT_PERMITTED
+    flows.claim_task(task, clerk)
+    assert (list(UserTask.objects.inbox(clerk)), list(UserTask.objects.inbox(colleague))) == ([task], [])
+    assert code_of(flows.complete_task, task, colleague, "reject") == Code.WRONG_STATE
+    assert code_of(flows.release_task, task, colleague) == Code.WRONG_STATE
+    flows.release_task(task, clerk)
+    flows.complete_task(task, colleague, "reject")
+    assert fresh(invoice).status == "rejected"
+
+
+@pytest.mark.parametrize("manager", ["active", "inactive", "none"])
+def test_a_path_assigns_a_person_and_falls_back_to_a_group(invoice, clerk, manager):
+    boss = User.objects.create(username="manager", is_active=manager == "active")
+    Customer.objects.update(manager=None if manager == "none" else boss)
+    task = open_task(invoice, "review userTask: assignee: {path: customer.manager, fallback: Finance}")
+    assert (task.assignee, task.group) == ((boss, None) if manager == "active" else (None, clerk.groups.get()))
+
+
+def test_a_missing_group_is_an_incident(invoice):
+    publish("review userTask: assignee: Nobody")
+    flows.start("Flow", invoice)
+    advance()
+    assert "no group named 'Nobody'" in Incident.objects.open().get().message
+
+
+@pytest.mark.parametrize(("rule", "is_closed"), [("", True), (", separateFrom: []", False)])
+def test_whoever_prepared_may_not_approve(invoice, clerk, rule, is_closed):
+    steps = ("prepare userTask: assignee: Finance", APPROVAL[0] + rule, *APPROVAL[1:])
+    flows.complete_task(open_task(invoice, *steps, forms=FORM), clerk)
+    review = UserTask.objects.open().get()
+    if is_closed:
+        assert code_of(flows.complete_task, review, clerk, "approve") == Code.NOT_PERMITTED
+    else:
+        assert flows.complete_task(review, clerk, "approve").state == "completed"
+
+
+def test_a_timeout_reminds_and_leaves_the_one_task_open(invoice, clerk, delegate):
+    reminders = delegate("remind")
+    steps = (
+        "review userTask: assignee: Finance, timeout: {after: P1D, then: remind}, next: end",
+        "remind: next: review",
+    )
+    task = open_task(invoice, *steps)
+    advance(timedelta(days=3, minutes=1))
+    assert (len(reminders), list(UserTask.objects.all())) == (3, [task])
+    flows.complete_task(task, clerk)
+    advance(timedelta(days=3))
+    assert (len(reminders), fresh(task.instance).state) == (3, "completed")
+
+
+EXPIRING = (
+    "review userTask: assignee: Finance, expire: {until: dueDate, then: lapse}, next: end",
+    "lapse: setField: status, value: void",
+)
+
+
+def test_a_task_expires_after_its_last_valid_day(invoice, clerk):
+    task = open_task(invoice, *EXPIRING)
+    advance(timedelta(days=3))
+    invoice.due_date = timezone.localdate() + timedelta(days=5)
+    invoice.save()
+    advance(timedelta(days=2))
+    assert fresh(task).state == "open"
+    advance(timedelta(days=1, hours=1))
+    assert (fresh(task).state, fresh(invoice).status) == ("withdrawn", "void")
+    assert_path(task.instance, "review", "lapse")
+
+
+def test_a_task_past_its_expiry_cannot_be_completed_while_the_worker_is_late(invoice, clerk):
+    task = open_task(invoice, *EXPIRING)
+    Invoice.objects.update(due_date=timezone.localdate() - timedelta(days=1))
+    assert code_of(flows.complete_task, task, clerk) == Code.WRONG_STATE
+
+
+def test_a_task_of_a_record_voided_in_bulk_is_withdrawn(invoice, clerk):
+    task = open_task(invoice, *APPROVAL, forms=FORM, head="record: Invoice\nabortOn: {status: [void]}")
+    Invoice.objects.update(status="void")
+    assert code_of(flows.complete_task, task, clerk, "approve") == Code.WRONG_STATE
+    assert (fresh(task).state, fresh(task.instance).state, fresh(invoice).status) == ("withdrawn", "cancelled", "void")
