@@ -3,6 +3,7 @@
 import os
 import secrets
 from pathlib import Path
+from urllib.parse import quote
 
 import dj_database_url
 
@@ -31,9 +32,8 @@ INSTALLED_APPS = [
     "project.demo",
 ]
 
-DATABASES = {"default": dj_database_url.config()}
-if not DATABASES["default"]:
-    DATABASES["default"] = {"ENGINE": "django.db.backends.sqlite3", "NAME": DEMO_DIR / "db.sqlite3"}
+_sqlite = f"sqlite:///{quote(str(DEMO_DIR))}/db.sqlite3"
+DATABASES = {"default": dj_database_url.parse(os.environ.get("DATABASE_URL") or _sqlite)}
 if DATABASES["default"]["ENGINE"] == "django.db.backends.sqlite3":
     DATABASES["default"]["OPTIONS"] = {"transaction_mode": "IMMEDIATE", "init_command": "PRAGMA journal_mode=WAL"}
 

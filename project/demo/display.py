@@ -21,7 +21,8 @@ COLOURS = {
 _SPINNER = Spinner("dots", style="cyan")
 
 
-def progress(stories: list[Story], services: Services, seconds: float) -> RenderableType:
+def progress(stories: list[Story], services: Services, seconds: float, *, final: bool) -> RenderableType:
+    """Until it is `final`, failures are cut to one line, so that the table fits a small terminal."""
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True, header_style="dim")
     table.add_column(width=1)
     table.add_column("record, status", no_wrap=True, width=14)
@@ -32,7 +33,7 @@ def progress(stories: list[Story], services: Services, seconds: float) -> Render
             _mark(story),
             Text("\n").join([Text(str(story.record), "bold"), _coloured(story.record.status)]),
             _position(story),
-            Text("\n").join([Text(story.title), _latest_failure(story)]),
+            Group(Text(story.title), Text(_latest_failure(story), "dim", no_wrap=not final, overflow="ellipsis")),
         )
     return Group(table, Text(), _outside_world(services, seconds))
 
@@ -75,12 +76,12 @@ def _position(story: Story) -> Text:
     return Text("\n").join([activity, Text(token.step if token else "", "dim")])
 
 
-def _latest_failure(story: Story) -> Text:
+def _latest_failure(story: Story) -> str:
     if not story.failures:
-        return Text()
+        return ""
     latest = story.failures[-1]
     code = f"code {latest.code} · " if latest.code else ""
-    return Text(f"{len(story.failures)} failed · {code}{latest.message}", "dim")
+    return f"{len(story.failures)} failed · {code}{latest.message}"
 
 
 def _outside_world(services: Services, seconds: float) -> Text:

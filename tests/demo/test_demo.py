@@ -59,7 +59,7 @@ class Demo:
 
     def wait_for_workers(self):
         log = self.folder / "qcluster.log"
-        self.wait_until(lambda: self.process.poll() is not None or (log.exists() and "running." in log.read_text()))
+        self.wait_until(lambda: self.process.poll() is not None or (log.exists() and "stalled" in log.read_text()))
         assert self.process.poll() is None, self.output
 
     def processes(self):

@@ -66,8 +66,9 @@ class Command(BaseCommand):
             while True:
                 self.look(self.stories)
                 seconds = time.monotonic() - started
-                live.update(display.progress(self.stories, self.services, seconds))
-                if all(story.is_over for story in self.stories) or seconds > PATIENCE_SECONDS:
+                final = all(story.is_over for story in self.stories) or seconds > PATIENCE_SECONDS
+                live.update(display.progress(self.stories, self.services, seconds, final=final))
+                if final:
                     break
                 time.sleep(0.2)
         self.console.line()
