@@ -1,0 +1,73 @@
+"""The one database that holds the engine's tables and the records."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from django.apps import apps
+from django.core.checks import CheckMessage, Error, Warning
+from django.db import router
+
+from flows.models.base import alias, connection
+from flows.registry import registry
+
+#: psycopg's IsolationLevel.READ_COMMITTED. The stricter levels have higher numbers.
+_READ_COMMITTED = 2
+
+
+def configured() -> Iterator[CheckMessage]:
+    database, setting = connection(), f'DATABASES["{alias()}"]'
+    options = database.settings_dict["OPTIONS"]
+    if database.vendor not in ("sqlite", "postgresql"):
+        yield Error(
+            f"flows runs on PostgreSQL and SQLite, but {setting} uses {database.settings_dict['ENGINE']}.",
+            hint="Move it to PostgreSQL, or route flows and the registered models to a database that is.",
+            id="flows.E005",
+        )
+    elif database.vendor == "sqlite" and str(options.get("transaction_mode")).upper() not in ("IMMEDIATE", "EXCLUSIVE"):
+        yield Error(
+            f'{setting} is SQLite with deferred transactions, which fail with "database is locked" beside a worker.',
+            hint=f'Add "transaction_mode": "IMMEDIATE" to {setting}["OPTIONS"].',
+            id="flows.E006",
+        )
+    elif database.vendor == "postgresql" and options.get("isolation_level") in (
+        _READ_COMMITTED + 1,
+        _READ_COMMITTED + 2,
+    ):
+        yield _too_isolated(f'Remove "isolation_level" from {setting}["OPTIONS"], at least for the workers.')
+
+
+def server_isolation(databases: Sequence[str] | None = None, **kwargs: Any) -> list[CheckMessage]:
+    """With no level in its options, a connection has the server's."""
+    database = connection()
+    is_asked = alias() in (databases or ()) and database.vendor == "postgresql"
+    if not is_asked or "isolation_level" in database.settings_dict["OPTIONS"]:
+        return []
+    with database.cursor() as cursor:
+        cursor.execute("SHOW default_transaction_isolation")
+        (level,) = cursor.fetchone()
+    hint = f"default_transaction_isolation is '{level}'. Set it to 'read committed' for the workers' role."
+    return [_too_isolated(hint)] if level in ("repeatable read", "serializable") else []
+
+
+def routed() -> Iterator[CheckMessage]:
+    registered = [registration.model for registration in registry.models.values()]
+    for model in (*apps.get_app_config("flows").get_models(), *registered):
+        if (home := router.db_for_write(model)) != alias():
+            yield Error(
+                f"A router puts {model._meta.label} on the database {home!r} and the engine's work on {alias()!r},"
+                " so the two cannot commit together.",
+                hint="Route every model of flows, and every registered model, to one database.",
+                obj=model,
+                id="flows.E007",
+            )
+
+
+def _too_isolated(hint: str) -> CheckMessage:
+    return Warning(
+        "The isolation level is above READ COMMITTED, so a long attempt's report conflicts with the renewal of its"
+        " own lease, and the call is made again.",
+        hint=hint,
+        id="flows.W002",
+    )

@@ -1,0 +1,46 @@
+from __future__ import annotations
+
+from argparse import SUPPRESS, Namespace
+from typing import Any
+
+from django.core.management.base import BaseCommand, CommandError, CommandParser
+from django.db import Error as DatabaseError
+
+from errorcodes import EngineError, assign_codes
+from flows.checks import SETUP
+from flows.management.subcommands import SUBCOMMANDS
+from flows.management.terminal import Terminal, plain
+
+
+class Command(BaseCommand):
+    help = "Publish and check definitions, see what is stuck and why, and act on it."
+    # Not the check of every app's files: one that is broken must not keep an operator from what is published.
+    requires_system_checks = [SETUP]
+
+    def add_arguments(self, parser: CommandParser) -> None:
+        choices = parser.add_subparsers(dest="subcommand", required=True, metavar="SUBCOMMAND", title="subcommands")
+        for name, subcommand in SUBCOMMANDS.items():
+            own = choices.add_parser(name, help=subcommand.help, description=subcommand.help, allow_abbrev=False)
+            subcommand.add_arguments(own)
+            # Django's own options, which people type last.
+            own.add_argument("-v", "--verbosity", type=int, choices=range(4), default=SUPPRESS, help=SUPPRESS)
+            for option in ("--settings", "--pythonpath"):
+                own.add_argument(option, default=SUPPRESS, help=SUPPRESS)
+            for option in ("--traceback", "--no-color", "--force-color", "--skip-checks"):
+                own.add_argument(option, action="store_true", default=SUPPRESS, help=SUPPRESS)
+
+    def execute(self, *args: Any, **options: Any) -> str | None:
+        options["skip_checks"] |= not SUBCOMMANDS[options["subcommand"]].runs_checks
+        return super().execute(*args, **options)
+
+    def handle(self, *args: Any, **options: Any) -> None:
+        terminal = Terminal(self.stdout, no_color=options["no_color"], force_color=options["force_color"])
+        try:
+            with assign_codes():
+                SUBCOMMANDS[options["subcommand"]].run(Namespace(**options), terminal)
+        except EngineError as error:
+            lines = f"{error.message} (code {error.code})".splitlines()
+            # A client of the API is not shown the database's own words. Whoever runs manage.py needs them.
+            if isinstance(error.__cause__, DatabaseError):
+                lines.append(f"The database said: {error.__cause__}")
+            raise CommandError("\n".join(map(plain, lines))) from error

@@ -1,0 +1,126 @@
+"""`flows retry`, `skip`, `route`, `cancel` and `rerun`."""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from django.core.management.base import CommandError
+
+from flows.management import arguments, selection
+from flows.management.selection import Selection
+from flows.management.subcommands.base import Subcommand
+from flows.management.terminal import Column, Terminal, counted
+from flows.models import ProcessInstance
+from flows.operations import interventions, reruns
+from flows.operations.base import Report
+
+_PREVIEWED = 10
+_ENTANGLED = "It is also stuck at a step that was not selected. Give its id alone to act on both."
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    selection.add_arguments(parser)
+    arguments.add_reason(parser)
+    arguments.add_actor(parser)
+    arguments.add_confirmation(parser)
+
+
+def confirm(question: str, chosen: Selection, terminal: Terminal) -> None:
+    """`question` has a place for the count."""
+    ids = chosen.instance_ids
+    first = ProcessInstance.objects.filter(pk__in=ids[:_PREVIEWED]).order_by("pk").prefetch_related("tokens")
+    terminal.table(
+        "Selected" if len(ids) <= _PREVIEWED else f"The first {_PREVIEWED} selected",
+        [Column("Id", is_number=True), *(Column(text, wraps=True) for text in ("Process", "State", "At", "Record"))],
+        (
+            (
+                instance.pk,
+                instance.process,
+                instance.activity,
+                ", ".join(sorted(token.step for token in instance.tokens.all())),
+                f"{instance.record_model}:{instance.record_key}" if instance.record_model else "",
+            )
+            for instance in first
+        ),
+    )
+    terminal.confirm(question.format(counted(len(ids), "instance")))
+
+
+def show_report(done: str, report: Report, terminal: Terminal, skipped: str = "Skipped") -> None:
+    terminal.say(f"{done}: {report.done:,}.", "green" if report.done else "")
+    for reason, count in report.skipped.most_common():
+        terminal.say(f"{skipped} {count:,}: {reason}", "yellow")
+
+
+def fail_if_all_refused(report: Report) -> None:
+    if report.skipped and not report.done:
+        raise CommandError("Nothing was done.")
+
+
+@dataclass(kw_only=True)
+class Action(Subcommand):
+    help: str
+    select: Callable[[Namespace], Selection]
+    operation: Callable[..., Report]
+    question: str
+    done: str
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        add_arguments(parser)
+
+    def run(self, options: Namespace, terminal: Terminal) -> None:
+        chosen = self.select(options)
+        if not chosen.targets and not chosen.entangled:
+            terminal.say("No instance matches.")
+            return
+        if options.interactive and chosen.targets:
+            confirm(self.question, chosen, terminal)
+        with terminal.progress(options.subcommand.title(), len(chosen.targets)) as advance:
+            report = self.operation(
+                chosen.targets, by=arguments.actor(options), reason=options.reason, progress=advance
+            )
+        if chosen.entangled:
+            report.skipped[_ENTANGLED] = chosen.entangled
+        show_report(self.done, report, terminal)
+        fail_if_all_refused(report)
+
+
+ACTIONS = {
+    "retry": Action(
+        help="Try failing steps again now. A stalled one gets a fresh set of attempts.",
+        select=selection.failing,
+        operation=interventions.retry,
+        question="Retry {}?",
+        done="Queued for a retry",
+    ),
+    "skip": Action(
+        help="Go on as if failing steps were done.",
+        select=selection.failing,
+        operation=interventions.skip,
+        question="Skip the failing step of {}?",
+        done="Queued to go on without the step",
+    ),
+    "route": Action(
+        help="Give up on failing steps, and take their onError routes.",
+        select=selection.failing,
+        operation=interventions.take_error_route,
+        question="Send {} down the error route?",
+        done="Queued on the error route",
+    ),
+    "cancel": Action(
+        help="End instances, with their tasks, timers, retries and incidents.",
+        select=selection.live,
+        operation=interventions.cancel,
+        question="Cancel {}? This cannot be undone.",
+        done="Cancelled",
+    ),
+    "rerun": Action(
+        help="Run instances that ended on an error route again, from the step that failed.",
+        select=selection.routed,
+        operation=reruns.rerun,
+        question="Run {} again from the failed step?",
+        done="Queued to run again",
+    ),
+}

@@ -1,0 +1,132 @@
+"""`flows status` and `flows health`."""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, Namespace
+from datetime import timedelta
+
+from django.core.management.base import CommandError
+from django.db.models import Count
+
+from flows.management.arguments import name
+from flows.management.subcommands.base import Subcommand
+from flows.management.terminal import Column, Terminal, counted, time_of
+from flows.models import Incident, Pause, ProcessDefinition, Token
+from flows.models.instances import Activity
+from flows.operations import controls, definitions, health, overview
+
+_MOST_GROUPS = 20
+_COLOURS = {Activity.RETRYING: "yellow", Activity.STALLED: "red"}
+
+
+class Status(Subcommand):
+    help = "Show the instances of each process, open incidents by cause, breakers, pauses and health."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument("process", nargs="?", type=name, help="Count only this process and its incidents.")
+
+    def run(self, options: Namespace, terminal: Terminal) -> None:
+        _show_processes(options.process, terminal)
+        _show_groups(options.process, terminal)
+        _show_breakers(terminal)
+        terminal.table(
+            "Pauses",
+            [Column("Paused"), Column("Since"), Column("By"), Column("Reason", wraps=True)],
+            ((each, time_of(each.paused_at), each.paused_by, each.reason) for each in Pause.objects.order_by("pk")),
+        )
+        found = health.health()
+        terminal.say(_verdict(found), "green" if found.ok else "bold red")
+        _show_delays(found, terminal)
+
+
+class Probe(Subcommand):
+    help = "Exit with status 1 if work is overdue. It is meant for the workers' liveness probe."
+    runs_checks = False
+
+    def run(self, options: Namespace, terminal: Terminal) -> None:
+        found = health.health()
+        if not found.ok:
+            raise CommandError(_verdict(found))
+        terminal.say(_verdict(found))
+        _show_delays(found, terminal)
+
+
+def _show_processes(process: str | None, terminal: Terminal) -> None:
+    shown = [definitions.find(process)] if process else list(ProcessDefinition.objects.current().order_by("name"))
+    if not shown:
+        terminal.say("No process is published. Put a definition in an app's `processes` folder, and run `migrate`.")
+    counts = overview.activity_counts()
+    terminal.table(
+        "Processes",
+        [Column("Process", wraps=True)]
+        + [Column(each.value.title(), _COLOURS.get(each, ""), is_number=True) for each in Activity],
+        ([f"{d}{'' if d.enabled else ' (off)'}", *(f"{counts[d.name][each]:,}" for each in Activity)] for d in shown),
+    )
+
+
+def _show_groups(process: str | None, terminal: Terminal) -> None:
+    incidents = Incident.objects.open().filter(process=process) if process else Incident.objects.open()
+    groups = incidents.groups(_MOST_GROUPS)
+    terminal.table(
+        "Open incidents, by cause",
+        [
+            Column("Group", "cyan"),
+            Column("Count", "red", is_number=True),
+            Column("Step", wraps=True),
+            Column("Code", is_number=True),
+            Column("Since", wraps=True),
+            Column("Cause", wraps=True),
+        ],
+        (
+            (g.key, f"{g.count:,}", f"{one.process} {one.step}", one.code, time_of(g.since), one.cause)
+            for g in groups
+            for one in [g.example]
+        ),
+    )
+    if len(groups) == _MOST_GROUPS and (rest := incidents.count() - sum(group.count for group in groups)) > 0:
+        terminal.say(f"Smaller groups hold {counted(rest, 'more incident')}.")
+
+
+def _show_breakers(terminal: Terminal) -> None:
+    held = dict(Token.objects.filter(state=Token.State.HELD).values_list("breaker").annotate(total=Count("*")))
+    terminal.table(
+        "Breakers",
+        [
+            Column("Breaker"),
+            Column("State"),
+            Column("Held", is_number=True),
+            Column("Next probe", wraps=True),
+            Column("Latest failure", wraps=True),
+        ],
+        (
+            (
+                breaker.name,
+                "open" if breaker.is_open else "closed",
+                f"{held.get(breaker.name, 0):,}",
+                time_of(breaker.next_probe_at),
+                breaker.message if breaker.failures else "",
+            )
+            for breaker in controls.all_breakers()
+        ),
+    )
+
+
+def _verdict(found: health.Health) -> str:
+    seen = "No worker has been seen."
+    if found.worker_seen_at:
+        seen = f"A worker was last seen at {time_of(found.worker_seen_at)}."
+    if found.ok:
+        return f"Healthy: no work is overdue. {seen}"
+    return f"Work is overdue by {_span(found.oldest_overdue)}. {seen} Start or restart `manage.py qcluster`."
+
+
+def _show_delays(found: health.Health, terminal: Terminal) -> None:
+    """What a restart of the workers would not mend."""
+    if found.oldest_blocked >= 1:
+        terminal.say(f"A step has waited {_span(found.oldest_blocked)} for a record that is locked.")
+    if found.unfetched:
+        terminal.say(f"No worker has come for {counted(found.unfetched, 'external task')}.")
+
+
+def _span(seconds: float) -> timedelta:
+    return timedelta(seconds=int(seconds))
