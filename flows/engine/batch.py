@@ -71,7 +71,7 @@ class Batch:
         digest = ProcessDefinition.objects.filter(pk=OuterRef("definition_id")).values("digest")
         locked = list(instances.annotate(digest=digest).select_for_update(no_key=True))
         tokens = _tokens_of([instance.pk for instance in locked])
-        runs = [self._add(instance, graph_of(instance.digest), tokens[instance.pk]) for instance in locked]
+        runs = [self._add(instance, graph_of(vars(instance)["digest"]), tokens[instance.pk]) for instance in locked]
         return self.attach_records(runs) if with_records else runs
 
     def take(self, tokens: QuerySet[Token], limit: int) -> list[Run]:
@@ -110,7 +110,9 @@ class Batch:
     def save(self) -> list[Happening]:
         """Write everything, and return the events that the writes to users' rows raise."""
         self.rows.flush()
-        moved, refilled, old_tokens, new_tokens = [], [], [], []
+        moved, refilled = [], []
+        old_tokens: list[Token] = []
+        new_tokens: list[Token] = []
         for pk, run in self.runs.items():
             run.derive_state()
             if run.contents_changed:

@@ -44,8 +44,8 @@ class Heartbeat(models.Model):
     def __str__(self) -> str:
         return str(clock.moment(self.at))
 
-    @classmethod
-    def beat(cls) -> None:
-        cls.objects.bulk_create(
-            [cls(pk=1, at=clock.now())], update_conflicts=True, update_fields=["at"], unique_fields=["id"]
+    @staticmethod
+    def beat() -> None:
+        Heartbeat.objects.bulk_create(
+            [Heartbeat(pk=1, at=clock.now())], update_conflicts=True, update_fields=["at"], unique_fields=["id"]
         )

@@ -91,7 +91,7 @@ def _listen(definition: ProcessDefinition, process: Process) -> None:
     listeners.filter(starts__isnull=False).delete()
     if process.record is None:
         return
-    common = {"process": definition.name, "record_model": process.record.label}
+    common: dict[str, Any] = {"process": definition.name, "record_model": process.record.label}
     if process.trigger and definition.enabled:
         Listener.objects.create(model=process.record.label, event=process.trigger.event, starts=definition, **common)
     # Those of earlier versions stay, for the instances that still run on them.

@@ -47,6 +47,9 @@ def read(paths: list[Path] | None = None) -> list[DefinitionFile]:
         except DefinitionError as error:
             files.append(DefinitionFile(path, [], error.problems))
             continue
+        except OSError as error:
+            files.append(DefinitionFile(path, [], [Problem(line=1, column=1, message=f"{error.strerror}.")]))
+            continue
         repeated = [process.name for process in processes if homes.setdefault(process.name, path) != path]
         problems = [
             Problem(line=1, column=1, process=name, message=f"{homes[name]} also defines {name}. Rename one of them.")
@@ -60,18 +63,26 @@ def read(paths: list[Path] | None = None) -> list[DefinitionFile]:
 def publish_files(paths: list[Path] | None = None) -> list[ProcessDefinition]:
     """Publish each process whose text in its file has changed, all or none, and return those.
 
-    A version that was published some other way stands until the file changes again.
+    A version that was published some other way, or from a file outside the apps, stands until the app's file changes.
     """
     files = read(paths)
     if problems := [replace(p, message=f"{file.path}: {p.message}") for file in files for p in file.problems]:
         raise DefinitionError(problems)
-    published = []
+    shipped = {path.resolve() for path in discover()}
     with atomic():
-        for file in files:
-            for process in file.processes:
-                seen, _ = PublishedFile.objects.select_for_update().get_or_create(process=process.name)
-                if seen.digest != (digest := digest_of(process.source)):
-                    published.append(definitions.publish_process(process, by=file.path.name))
-                    seen.digest = digest
-                    seen.save()
-    return published
+        return [
+            definitions.publish_process(process, by=file.path.name)
+            for file in files
+            for process in file.processes
+            if (_note_change(process) if file.path.resolve() in shipped else _differs_from_current(process))
+        ]
+
+
+def _note_change(process: Process) -> bool:
+    seen, _ = PublishedFile.objects.select_for_update().get_or_create(process=process.name)
+    digest = digest_of(process.source)
+    return bool(PublishedFile.objects.filter(pk=seen.pk).exclude(digest=digest).update(digest=digest))
+
+
+def _differs_from_current(process: Process) -> bool:
+    return not ProcessDefinition.objects.current().filter(name=process.name, digest=digest_of(process.source)).exists()

@@ -102,7 +102,7 @@ class Rows:
 
     def flush(self) -> None:
         """Write the changed columns, with one statement for all the rows that changed alike."""
-        alike: dict[tuple[type[Model], str], tuple[Changes, list[Model]]] = {}
+        alike: dict[tuple[type[Model], str], tuple[dict[Any, Any], list[Model]]] = {}
         for row, changes in self._changes.values():
             signature = repr([(field.attname, value) for field, value in changes.items()])
             alike.setdefault((type(row), signature), (changes, []))[1].append(row)
