@@ -26,7 +26,7 @@ def progress(stories: list[Story], services: Services, seconds: float, *, final:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True, header_style="dim")
     table.add_column(width=1)
     table.add_column("record, status", no_wrap=True, width=14)
-    table.add_column("flow, step", no_wrap=True, width=13)
+    table.add_column("flow, step", no_wrap=True, width=14)
     table.add_column("story, latest failure")
     for story in stories:
         table.add_row(

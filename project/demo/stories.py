@@ -116,5 +116,5 @@ def approval(mail: MailServer, *, decide: bool) -> Story:
         title = "Two reviews, a reminder, an approval, a PDF"
         return Story(title=title, record=order, status="ordered", facts=facts, play=play)
     facts["the decision is open"] = lambda story: story.instance.tasks.open().filter(step="decide").exists()
-    title = "Two reviews, a reminder, and now it is up to you"
+    title = "Two reviews, a reminder, and now your turn"
     return Story(title=title, record=order, status="in_review", activity="waiting", facts=facts, play=play)

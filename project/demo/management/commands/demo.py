@@ -1,6 +1,7 @@
 import signal
 import time
 from argparse import ArgumentParser
+from contextlib import ExitStack
 from typing import Any
 
 from django.conf import settings
@@ -62,7 +63,9 @@ class Command(BaseCommand):
 
     def show_progress(self) -> None:
         started = time.monotonic()
-        with Live(console=self.console, refresh_per_second=10) as live:
+        with ExitStack() as stack:
+            stack.callback(self.console.line)
+            live = stack.enter_context(Live(console=self.console, refresh_per_second=10))
             while True:
                 self.look(self.stories)
                 seconds = time.monotonic() - started
@@ -71,7 +74,6 @@ class Command(BaseCommand):
                 if final:
                     break
                 time.sleep(0.2)
-        self.console.line()
 
     def show_changes(self) -> None:
         """Follow the flows that are left, as you move them on in the admin."""
