@@ -1,0 +1,88 @@
+"""The serializers' parts. None of them takes a format from the site's settings."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable, Mapping
+from datetime import MAXYEAR, MINYEAR, datetime
+from typing import Any
+
+from django.http import QueryDict
+from drf_spectacular.utils import extend_schema_field, inline_serializer
+from rest_framework import ISO_8601, serializers
+
+from flows.models.base import NAME_LENGTH
+
+LARGEST = 2**63 - 1
+
+
+class Output(serializers.Serializer[Any]):
+    # drf-spectacular publishes docstrings, inherited ones too, so the base classes here have comments.
+    # Its components are named after the classes, and sites have an "Instance" or a "Task" of their own.
+
+    def __init_subclass__(cls) -> None:
+        cls.Meta = type("Meta", (), {"ref_name": f"Flow{cls.__name__.removesuffix('Serializer')}"})  # type: ignore[attr-defined]
+
+
+class Input(Output):
+    # Refuses a key that would do nothing.
+
+    def to_internal_value(self, data: Any) -> Any:
+        if isinstance(data, Mapping) and (unknown := [key for key in data if key not in self.fields]):
+            raise serializers.ValidationError({key[:NAME_LENGTH]: self._stranger(key) for key in unknown[:20]})
+        return super().to_internal_value(data)
+
+    def _stranger(self, key: str) -> list[Any]:
+        nearest = difflib.get_close_matches(key[:NAME_LENGTH], list(self.fields), 1)
+        hint = f"Did you mean {nearest[0]!r}?" if nearest else f"It takes: {', '.join(self.fields) or 'nothing'}."
+        return serializers.ValidationError(f"This operation has no such key. {hint}", "unknown").detail  # type: ignore[return-value]
+
+
+class Query(Input):
+    # A query string. An empty value is refused and not ignored: `?process=$UNSET` must not match everything.
+
+    def to_internal_value(self, data: QueryDict) -> Any:
+        plain: dict[str, Any] = {}
+        for key, values in data.lists():
+            is_list = isinstance(self.fields.get(key), serializers.ListField)
+            if key in self.fields and len(values) > 1 and not is_list:
+                raise serializers.ValidationError({key: ["Give this only once."]}, "repeated")
+            plain[key] = values if is_list else values[0]
+        return super().to_internal_value(plain)
+
+
+class Moment(serializers.DateTimeField):
+    format = ISO_8601
+    input_formats = [ISO_8601]
+
+    def to_internal_value(self, value: Any) -> datetime:
+        moment = super().to_internal_value(value)
+        # At the calendar's ends, a change of time zone overflows.
+        if not MINYEAR < moment.year < MAXYEAR:
+            self.fail("overflow")
+        return moment
+
+
+@extend_schema_field({"oneOf": [{"type": "string"}, {"type": "integer"}]})
+class RecordKey(serializers.CharField):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(trim_whitespace=False, **options)
+
+
+def name(**options: Any) -> serializers.CharField:
+    return serializers.CharField(max_length=NAME_LENGTH, **options)
+
+
+def number(**options: Any) -> serializers.IntegerField:
+    return serializers.IntegerField(**{"min_value": -LARGEST, "max_value": LARGEST} | options)
+
+
+def one_of(component: str, values: Iterable[str], **options: Any) -> Any:
+    """An enum with a name of its own. drf-spectacular warns when several unnamed ones are all called `state`."""
+    schema = {"type": "string", "enum": list(values)}
+    return extend_schema_field(schema, f"Flow{component}")(type(component, (serializers.CharField,), {}))(**options)
+
+
+def results(item: type[Output]) -> Any:
+    """A short list that is sent whole, in the same envelope as a page."""
+    return inline_serializer(f"{item.Meta.ref_name}List", {"results": item(many=True)})  # type: ignore[attr-defined]

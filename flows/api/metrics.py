@@ -1,0 +1,98 @@
+"""Prometheus metrics. They are read from the database at each scrape, so every web process gives the same."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any
+
+from django.db.models import Count, Sum
+from prometheus_client import generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+
+from flows.api.controls import breaker_statuses
+from flows.models import Incident, Pause, Tally, Token, clock
+from flows.models.history import DURATION_BUCKETS
+from flows.models.instances import Activity
+from flows.operations.health import health
+
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+
+Counts = Mapping[str, Counter[str]]
+
+
+@dataclass(frozen=True)
+class _Scrape:
+    counts: Counts
+
+    def collect(self) -> Iterable[Metric]:
+        return [*_attempts(), *_processes(self.counts), *_workers(), *_holds()]
+
+
+def exposition(counts: Counts) -> bytes:
+    return generate_latest(_Scrape(counts))
+
+
+def _attempts() -> Iterator[Metric]:
+    attempts: Counter[tuple[str, ...]] = Counter()
+    buckets: dict[tuple[str, str], list[int]] = defaultdict(lambda: [0] * (len(DURATION_BUCKETS) + 1))
+    seconds: dict[tuple[str, str], float] = defaultdict(float)
+    # One statement, so that a merge of the tally cannot make a counter seem to fall.
+    totals = Tally.objects.values_list("process", "step", "outcome", "code", "bucket")
+    for process, step, outcome, code, bucket, count, spent in totals.annotate(Sum("count"), Sum("seconds")):
+        attempts[process, step, outcome, "" if code is None else str(code)] += count
+        buckets[process, step][bucket] += count
+        seconds[process, step] += spent
+
+    counter = CounterMetricFamily("flows_attempts", "Finished attempts.", labels=["process", "step", "outcome", "code"])
+    for labels, count in sorted(attempts.items()):
+        counter.add_metric(labels, count)
+    yield counter
+
+    bounds = [*map(str, DURATION_BUCKETS), "+Inf"]
+    durations = HistogramMetricFamily(
+        "flows_attempt_duration_seconds", "How long attempts took.", labels=["process", "step"]
+    )
+    for place, counts in sorted(buckets.items()):
+        durations.add_metric(place, list(zip(bounds, accumulate(counts), strict=True)), seconds[place])
+    yield durations
+
+
+def _processes(counts: Counts) -> Iterator[Metric]:
+    instances = {(name, activity): held[activity] for name, held in counts.items() for activity in Activity.values}
+    yield _gauge("flows_instances", "Stored instances.", ["process", "activity"], instances)
+    incidents = dict(Incident.objects.open().values_list("process").annotate(Count("*")))
+    yield _gauge("flows_open_incidents", "Open incidents.", ["process"], {(n,): incidents.get(n, 0) for n in counts})
+
+
+def _workers() -> Iterator[Metric]:
+    found = health()
+    seen = clock.instant(found.worker_seen_at) if found.worker_seen_at else 0
+    for name, about, value in [
+        ("healthy", "1 unless work is overdue.", found.ok),
+        ("backlog", "Steps that are due and wait for a worker.", Token.objects.filter(due__lte=clock.now()).count()),
+        ("oldest_overdue_seconds", "How long the oldest due step has waited.", found.oldest_overdue),
+        ("oldest_blocked_seconds", "How long the oldest step has waited for a locked record.", found.oldest_blocked),
+        ("unfetched_tasks", "External tasks that no worker has fetched in time.", found.unfetched),
+        ("worker_seen_timestamp_seconds", "When a worker was last seen, or 0.", seen),
+    ]:
+        yield GaugeMetricFamily(f"flows_{name}", about, value=float(value))
+
+
+def _holds() -> Iterator[Metric]:
+    statuses = breaker_statuses().items()
+    is_open = {(name,): status.breaker.is_open for name, status in statuses}
+    yield _gauge("flows_breaker_open", "1 while the breaker is open.", ["breaker"], is_open)
+    held = {(name,): status.held for name, status in statuses}
+    yield _gauge("flows_breaker_held", "Steps that wait for the breaker to close.", ["breaker"], held)
+    scope = ("process", "step", "breaker")
+    yield _gauge("flows_paused", "1 for each pause.", scope, dict.fromkeys(Pause.objects.values_list(*scope), 1))
+
+
+def _gauge(name: str, about: str, labels: Sequence[str], values: Mapping[Any, float]) -> Metric:
+    gauge = GaugeMetricFamily(name, about, labels=labels)
+    for key, value in values.items():
+        gauge.add_metric(key, float(value))
+    return gauge

@@ -1,0 +1,86 @@
+"""`health/`, `overview/` and `metrics/`."""
+
+from __future__ import annotations
+
+from collections import Counter
+from importlib.util import find_spec
+
+from django.http import HttpResponse
+from drf_spectacular.types import OpenApiTypes
+from rest_framework import serializers
+from rest_framework.exceptions import NotFound
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from flows.api import fields
+from flows.api.permissions import MONITOR, VIEW_INSTANCES
+from flows.api.views import FlowView, operation
+from flows.models import ProcessDefinition
+from flows.operations import overview
+from flows.operations.health import health
+
+WATCHERS = [MONITOR, VIEW_INSTANCES]
+
+
+class HealthSerializer(fields.Output):
+    ok = serializers.BooleanField(help_text="False when work is overdue.")
+    open_incidents = serializers.IntegerField()
+    oldest_overdue_seconds = serializers.FloatField(
+        source="oldest_overdue", help_text="How long the oldest due work has waited for a worker."
+    )
+    oldest_blocked_seconds = serializers.FloatField(
+        source="oldest_blocked", help_text="How long the oldest step has waited for a locked record."
+    )
+    unfetched = serializers.IntegerField(help_text="External tasks that no worker has fetched in time.")
+    worker_seen_at = fields.Moment(allow_null=True)
+
+
+class ProcessCountsSerializer(fields.Output):
+    process = serializers.CharField()
+    running = serializers.IntegerField(source="counts.running", help_text="Not counting those retrying or waiting.")
+    retrying = serializers.IntegerField(source="counts.retrying")
+    waiting = serializers.IntegerField(source="counts.waiting")
+    stalled = serializers.IntegerField(source="counts.stalled")
+    completed = serializers.IntegerField(source="counts.completed")
+    cancelled = serializers.IntegerField(source="counts.cancelled")
+    failures_by_hour = serializers.ListField(
+        child=serializers.IntegerField(), help_text="Failed attempts in each of the last 24 hours, this one last."
+    )
+
+
+def counts_by_process() -> dict[str, Counter[str]]:
+    """Every published process, by name, whether it has instances or not."""
+    counts = overview.activity_counts()
+    names = ProcessDefinition.objects.current().values_list("name", flat=True)
+    return {name: counts[name] for name in sorted(names)}
+
+
+class Health(FlowView):
+    @operation("monitoring_health", needs=WATCHERS, returns={200: HealthSerializer, 503: HealthSerializer})
+    def get(self, request: Request) -> Response:
+        """Whether work is being done: 503 when some is overdue. Open incidents do not make it fail."""
+        found = health()
+        return self.show(HealthSerializer, found, 200 if found.ok else 503)
+
+
+class Overview(FlowView):
+    @operation("monitoring_overview", needs=WATCHERS, returns=fields.results(ProcessCountsSerializer))
+    def get(self, request: Request) -> Response:
+        """For each process, its instances by activity and its recent failures."""
+        failures = overview.failures_by_hour()
+        rows = [
+            {"process": name, "counts": counts, "failures_by_hour": failures[name]}
+            for name, counts in counts_by_process().items()
+        ]
+        return self.show_all(ProcessCountsSerializer, rows)
+
+
+class Metrics(FlowView):
+    @operation("monitoring_metrics", needs=WATCHERS, returns={(200, "text/plain"): OpenApiTypes.STR})
+    def get(self, request: Request) -> HttpResponse:
+        """Metrics in Prometheus's text format."""
+        if find_spec("prometheus_client") is None:
+            raise NotFound("Metrics need an extra: pip install 'django-durable-flows[metrics]'.")
+        from flows.api import metrics
+
+        return HttpResponse(metrics.exposition(counts_by_process()), content_type=metrics.CONTENT_TYPE)
