@@ -21,13 +21,7 @@ def shipped_files() -> Iterator[CheckMessage]:
     # A definition is read against FLOWS, whose own mistakes come first.
     if not paths or any(options.mistakes()):
         return
-    try:
-        found = files.read(paths)
-    except OSError as error:
-        hint = "Make it a file that this user can read, or take it out of the folder."
-        yield Error(f"It cannot be read: {error.strerror}.", hint=hint, obj=error.filename, id="flows.E013")
-        return
-    for file in found:
+    for file in files.read(paths):
         for problem in file.problems:
             yield Error(problem.message, obj=f"{file.path}:{problem.line}:{problem.column}", id="flows.E013")
         for process in file.processes:

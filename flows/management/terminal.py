@@ -5,6 +5,7 @@ rich is imported on first use, which keeps it out of `flows health`.
 
 from __future__ import annotations
 
+import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -20,7 +21,8 @@ from flows.operations.base import Progress
 if TYPE_CHECKING:
     from rich.console import Console
 
-_PIPE_WIDTH = 10_000
+_UNWRAPPED = 100_000
+_INDENT = "    "
 
 
 def plain(value: object) -> str:
@@ -36,7 +38,7 @@ def counted(count: int, noun: str) -> str:
 def time_of(moment: datetime | None) -> str:
     if moment is None:
         return ""
-    return f"{timezone.localtime(moment) if moment.tzinfo else moment:%Y-%m-%d %H:%M:%S}"
+    return f"{timezone.localtime(moment) if moment.tzinfo else moment:%Y-%m-%d %H:%M}"
 
 
 @dataclass(frozen=True)
@@ -44,8 +46,8 @@ class Column:
     heading: str
     style: str = ""
     is_number: bool = False
-    #: Whether it is the one to give way in a narrow terminal.
-    wraps: bool = False
+    #: Long text, in the last column. A terminal shows it under its row.
+    is_prose: bool = False
 
 
 class Terminal:
@@ -62,27 +64,35 @@ class Terminal:
 
     def table(self, title: str, columns: Sequence[Column], rows: Iterable[Sequence[object]]) -> None:
         """Prints nothing if there are no rows."""
-        from rich import box
+        cells = [[plain(cell) for cell in row] for row in rows]
+        if not cells:
+            return
+        self.say(title, "bold")
+        prose = [row.pop() if self._is_live and columns[-1].is_prose else "" for row in cells]
+        heading, *lines = self._lines(columns[: len(cells[0])], cells)
+        self._stdout.write(heading)
+        for line, text in zip(lines, prose, strict=True):
+            self._stdout.write(line)
+            for part in textwrap.wrap(text, max(self._console.width - len(_INDENT), 1)):
+                self._stdout.write(_INDENT + part)
+        self._stdout.write("")
+
+    def _lines(self, columns: Sequence[Column], rows: list[list[str]]) -> list[str]:
+        """The heading, and one line a row however narrow the terminal, so that a name or a key can be copied."""
         from rich.table import Table
         from rich.text import Text
 
-        table = Table(box=box.SIMPLE_HEAD if self._is_live else None, pad_edge=False, show_edge=False)
+        table = Table(box=None, pad_edge=False, header_style="dim")
         for column in columns:
-            justify = "right" if column.is_number else "left"
             table.add_column(
-                column.heading,
-                style=column.style,
-                justify=justify,  # type: ignore[arg-type]
-                no_wrap=not column.wraps,
-                overflow="fold",
+                column.heading, style=column.style, justify="right" if column.is_number else "left", no_wrap=True
             )
         for row in rows:
-            table.add_row(*(Text(plain(cell)) for cell in row))
-        if table.row_count:
-            self.say(title, "bold")
-            with self._console.capture() as drawn:
-                self._console.print(table)
-            self._stdout.write("".join(f"{line.rstrip()}\n" for line in drawn.get().splitlines()) + "\n")
+            table.add_row(*map(Text, row))
+        console = self._new_console(width=_UNWRAPPED)
+        with console.capture() as drawn:
+            console.print(table)
+        return [line.rstrip() for line in drawn.get().splitlines()]
 
     @contextmanager
     def progress(self, description: str, total: int | None) -> Iterator[Progress]:
@@ -109,13 +119,16 @@ class Terminal:
 
     @cached_property
     def _console(self) -> Console:
+        return self._new_console()
+
+    def _new_console(self, width: int | None = None) -> Console:
         from rich.console import Console
 
         return Console(
             file=cast(IO[str], _Verbatim(self._stdout)),
             force_terminal=self._is_live or self._has_color,
             color_system="standard" if self._has_color else None,
-            width=None if self._is_live else _PIPE_WIDTH,
+            width=width,
             markup=False,
             emoji=False,
             highlight=False,

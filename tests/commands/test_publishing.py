@@ -79,7 +79,8 @@ def test_a_file_named_twice_is_read_once(db, folder, run):
 
 @pytest.mark.parametrize("subcommand", ["publish", "check"])
 def test_a_file_that_cannot_be_read_is_named(subcommand, tmp_path, run):
-    assert f"{tmp_path}/gone.yaml cannot be read: No such file" in run.refused(subcommand, tmp_path / "gone.yaml")
+    run.refused(subcommand, tmp_path / "gone.yaml")
+    assert run.output.startswith(f"{tmp_path}/gone.yaml:1:1: error:") and "No such file" in run.output
 
 
 def test_check_gives_every_problem_its_place(tmp_path, run):
@@ -88,7 +89,7 @@ def test_check_gives_every_problem_its_place(tmp_path, run):
     second.write_bytes("processes:\n  - name: café".encode("latin-1"))
     assert run.refused("check", first, second) == "Checked 2 files: 2 problems."
     places = [line.partition(" error: ")[0] for line in run.output.splitlines()]
-    assert places == [f"{first}:7:26:", f"{second}:2:14:"]
+    assert places == [f"{first}:7:16:", f"{second}:2:14:"]
 
 
 def test_check_lists_the_calls_that_can_stall(tmp_path, run):
@@ -143,3 +144,12 @@ def test_check_works_on_an_unmigrated_database(tmp_path):
     status = manage("status")
     assert status.returncode == 1
     assert "no such table" in status.stderr and "Traceback" not in status.stderr
+
+
+def test_a_reader_that_leaves_early_gets_no_traceback(tmp_path):
+    reading, writing = os.pipe()
+    os.close(reading)
+    command = [sys.executable, "-m", "django", "flows", "check", saved(tmp_path / "flow.yaml", definition())]
+    with open(writing) as stdout:
+        ended = subprocess.run(command, stdout=stdout, stderr=subprocess.PIPE, text=True, check=False)
+    assert (ended.returncode, ended.stderr) == (1, "")

@@ -1,5 +1,7 @@
 from __future__ import annotations
 
+import os
+import sys
 from argparse import SUPPRESS, Namespace
 from typing import Any
 
@@ -28,6 +30,15 @@ class Command(BaseCommand):
                 own.add_argument(option, default=SUPPRESS, help=SUPPRESS)
             for option in ("--traceback", "--no-color", "--force-color", "--skip-checks"):
                 own.add_argument(option, action="store_true", default=SUPPRESS, help=SUPPRESS)
+
+    def run_from_argv(self, argv: list[str]) -> None:
+        try:
+            super().run_from_argv(argv)
+            sys.stdout.flush()
+        except BrokenPipeError:
+            # The reader has left, as `head` does. Python would fail again when it flushes at exit.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            sys.exit(1)
 
     def execute(self, *args: Any, **options: Any) -> str | None:
         options["skip_checks"] |= not SUBCOMMANDS[options["subcommand"]].runs_checks

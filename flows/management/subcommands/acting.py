@@ -33,7 +33,7 @@ def confirm(question: str, chosen: Selection, terminal: Terminal) -> None:
     first = ProcessInstance.objects.filter(pk__in=ids[:_PREVIEWED]).order_by("pk").prefetch_related("tokens")
     terminal.table(
         "Selected" if len(ids) <= _PREVIEWED else f"The first {_PREVIEWED} selected",
-        [Column("Id", is_number=True), *(Column(text, wraps=True) for text in ("Process", "State", "At", "Record"))],
+        [Column("Id", is_number=True), *map(Column, ("Process", "State", "At", "Record"))],
         (
             (
                 instance.pk,

@@ -20,6 +20,9 @@ class Pause(Subcommand):
         arguments.add_reason(parser)
 
     def run(self, options: Namespace, terminal: Terminal) -> None:
+        if standing := models.Pause.objects.filter(**_scope(options)).first():
+            terminal.say(f"The {standing} is already paused, by {standing.paused_by or 'the application'}.")
+            return
         paused = controls.pause(**_scope(options), by=arguments.actor(options), reason=options.reason)
         terminal.say(f"Paused {paused}. Attempts that are under way will finish.", "green")
 

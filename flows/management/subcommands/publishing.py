@@ -8,7 +8,7 @@ from pathlib import Path
 from django.core.management.base import CommandError
 
 from flows.management.subcommands.base import Subcommand
-from flows.management.terminal import Terminal, counted, plain
+from flows.management.terminal import Terminal, counted
 from flows.models import ProcessDefinition
 from flows.models.base import atomic
 from flows.operations import definitions, files
@@ -22,10 +22,7 @@ def add_files(parser: ArgumentParser) -> None:
 
 def read_files(paths: list[Path], terminal: Terminal) -> list[files.DefinitionFile]:
     """Reads them, and prints each problem in the form that editors follow."""
-    try:
-        found = files.read(list({path.resolve(): path for path in paths}.values()) or None)
-    except OSError as error:
-        raise CommandError(plain(f"{error.filename} cannot be read: {error.strerror}.")) from error
+    found = files.read(list({path.resolve(): path for path in paths}.values()) or None)
     for file in found:
         for problem in file.problems:
             terminal.say(f"{file.path}:{problem.line}:{problem.column}: error: {problem.message}", "red")

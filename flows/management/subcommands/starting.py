@@ -42,7 +42,7 @@ class Start(Subcommand):
         if options.all or options.where:
             _start_matching(process, options, terminal)
             return
-        records = list(dict.fromkeys(_record(process, key) for key in options.keys))
+        records: list[Model | None] = list(dict.fromkeys(_record(process, key) for key in options.keys))
         if len(records) > 1 and options.idempotency_key:
             raise InvalidInput("An idempotency key is for one start. Give one record.")
         given, by = _vars(options), arguments.actor(options)

@@ -31,7 +31,7 @@ class Status(Subcommand):
         _show_breakers(terminal)
         terminal.table(
             "Pauses",
-            [Column("Paused"), Column("Since"), Column("By"), Column("Reason", wraps=True)],
+            [Column("Paused"), Column("Since"), Column("By"), Column("Reason", is_prose=True)],
             ((each, time_of(each.paused_at), each.paused_by, each.reason) for each in Pause.objects.order_by("pk")),
         )
         found = health.health()
@@ -58,8 +58,7 @@ def _show_processes(process: str | None, terminal: Terminal) -> None:
     counts = overview.activity_counts()
     terminal.table(
         "Processes",
-        [Column("Process", wraps=True)]
-        + [Column(each.value.title(), _COLOURS.get(each, ""), is_number=True) for each in Activity],
+        [Column("Process")] + [Column(each.value.title(), _COLOURS.get(each, ""), is_number=True) for each in Activity],
         ([f"{d}{'' if d.enabled else ' (off)'}", *(f"{counts[d.name][each]:,}" for each in Activity)] for d in shown),
     )
 
@@ -72,10 +71,10 @@ def _show_groups(process: str | None, terminal: Terminal) -> None:
         [
             Column("Group", "cyan"),
             Column("Count", "red", is_number=True),
-            Column("Step", wraps=True),
+            Column("Step"),
             Column("Code", is_number=True),
-            Column("Since", wraps=True),
-            Column("Cause", wraps=True),
+            Column("Since"),
+            Column("Cause", is_prose=True),
         ],
         (
             (g.key, f"{g.count:,}", f"{one.process} {one.step}", one.code, time_of(g.since), one.cause)
@@ -95,8 +94,8 @@ def _show_breakers(terminal: Terminal) -> None:
             Column("Breaker"),
             Column("State"),
             Column("Held", is_number=True),
-            Column("Next probe", wraps=True),
-            Column("Latest failure", wraps=True),
+            Column("Next probe"),
+            Column("Latest failure", is_prose=True),
         ],
         (
             (
