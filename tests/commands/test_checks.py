@@ -5,20 +5,22 @@ from datetime import timedelta
 from pathlib import Path
 
 import pytest
+from django.contrib.admin import AdminSite
 from django.core import checks
 from django.db import connection, connections
+from django.urls import path as url
 
 import flows
 from flows import conf
 from flows.checks import options
 from flows.management.subcommands import SUBCOMMANDS
+from flows.models import UserTask
 from flows.registry import registry
 from tests.commands.writing import definition, saved
 from tests.shop.models import CreditNote, Customer, Invoice, InvoiceProxy, Order, Payment, Recipient
 from tests.support import postgres_only
 
 ROOT = Path(__file__).parents[2]
-urlpatterns = []
 
 
 def found(**given):
@@ -184,8 +186,11 @@ def test_an_apps_invalid_file(folder):
 @pytest.mark.parametrize("link", ["inboxUrl", "recordUrl"])
 def test_a_link_with_no_page_to_lead_to(settings, folder, run, link):
     path = saved(folder / "flow.yaml", definition(f'notify: {{to: a@b.example, subject: Hi, body: "{{{link}}}"}}'))
+    site = AdminSite()
+    site.register([Invoice, UserTask])
+    settings.ROOT_URLCONF = (url("admin/", site.urls),)
     assert found() == []
-    settings.ROOT_URLCONF = __name__
+    settings.ROOT_URLCONF = (url("admin/", AdminSite().urls),)
     assert_reported("E014", f"{{{link}}}")
     assert "1 problem" in run.refused("check", path)
 
