@@ -10,10 +10,11 @@ from dataclasses import dataclass, field
 from django.db.models import QuerySet
 
 import errorcodes
-from flows.engine import events, interpreter, limits, retries
+from flows.engine import events, interpreter, limits, picks, retries
 from flows.engine.batch import Batch
 from flows.engine.claims import Claim
 from flows.engine.run import Run
+from flows.language.graph import Call
 from flows.models import Token
 from flows.models.base import atomic, connection
 
@@ -36,10 +37,10 @@ def advance(size: int, reported: Collection[int] = ()) -> Advanced:
     batch = Batch(in_worker=True, room=size)
     try:
         with _transaction(batch):
-            if reported:
-                _drive(batch, batch.take(_due(batch).filter(instance_id__in=reported), len(reported)))
-            if batch.room:
-                _drive(batch, batch.take(_due(batch).order_by("due"), batch.room))
+            runs = batch.admit(picks.due_in(reported, batch.now)) if reported else []
+            if (room := size - sum(map(_will_call, runs))) > 0:
+                runs += batch.admit(picks.longest_due(batch.now, room))
+            _drive(batch, runs)
     except Exception:
         if not batch.runs or not _is_connected():
             raise
@@ -57,6 +58,14 @@ def _transaction(batch: Batch) -> Iterator[None]:
         with limits.time_limit(_TIME_LIMIT):
             yield
             events.dispatch(batch.save())
+
+
+def _will_call(run: Run) -> bool:
+    """A guess, so as not to pick up more new work than there is room for."""
+    token = run.tokens[0]
+    step = run.process.steps.get(token.step)
+    following = step and run.process.steps.get(step.next or "")
+    return isinstance(following, Call) and "failure" not in (token.report or ())
 
 
 def _due(batch: Batch) -> QuerySet[Token]:

@@ -10,9 +10,10 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
-from django.db.models import F, Model, OuterRef, QuerySet
+from django.db.models import Model, OuterRef, QuerySet
 
 from flows import signals
+from flows.engine import picks
 from flows.engine.claims import Claim
 from flows.engine.holds import Holds
 from flows.engine.journal import Journal
@@ -75,16 +76,18 @@ class Batch:
         return self.attach_records(runs) if with_records else runs
 
     def take(self, tokens: QuerySet[Token], limit: int) -> list[Run]:
-        """Hold the instances of the first tokens that nobody else holds. It takes one instance for each record."""
-        picked = tokens.select_related("instance").annotate(digest=F("instance__definition__digest"))
+        """Hold the instances of the first tokens that nobody else holds."""
+        return self.admit(picks.first_of(tokens, limit))
+
+    def admit(self, picked: Iterable[picks.Pick]) -> list[Run]:
+        """It admits one instance for each record, and leaves the others for the next batch."""
         runs = []
-        for token in picked.select_for_update(of=("instance", "self"), no_key=True, skip_locked=True)[:limit]:
-            instance = token.instance
+        for token, instance, digest in picked:
             record = instance.record_model, instance.record_key
             if instance.pk not in self.runs and record not in self._records:
                 if instance.record_model:
                     self._records.add(record)
-                runs.append(self._add(instance, graph_of(token.digest), [token]))
+                runs.append(self._add(instance, graph_of(digest), [token]))
         if branching := [run for run in runs if _has_several_paths(run.process)]:
             tokens_by_instance = _tokens_of([run.instance.pk for run in branching])
             for run in branching:

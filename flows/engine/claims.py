@@ -12,7 +12,7 @@ from django.db.models import Model, QuerySet
 from flows import conf
 from flows.exceptions import ClaimLost
 from flows.language.graph import Call, Process
-from flows.models import ProcessInstance, Token, clock
+from flows.models import ProcessInstance, Token, clock, direct
 from flows.models.base import connection
 
 
@@ -40,14 +40,11 @@ def lease_end(time_limit: float) -> float:
 def report(claim: Claim, outcome: dict[str, Any]) -> None:
     """End the attempt. The next advance reads the outcome off the token, and writes the history in bulk."""
     now = clock.now()
-    with connection().cursor() as cursor:
-        cursor.execute(
-            "UPDATE flows_token SET state = 'reported', claim = '', due = %s, report = %s"
-            " WHERE instance_id = %s AND claim = %s",
-            [now, json.dumps(outcome | {"at": now}), claim.instance.pk, claim.token.claim],
-        )
-        if not cursor.rowcount:
-            raise _lost(claim)
+    fence = "UPDATE flows_token SET state = 'reported', claim = '', due = %s, report = %s WHERE id = %s AND claim = %s"
+    if not direct.update(
+        connection(), fence, now, json.dumps(outcome | {"at": now}), claim.token.pk, claim.token.claim
+    ):
+        raise _lost(claim)
 
 
 def note_progress(claim: Claim, data: dict[str, Any]) -> None:
@@ -65,9 +62,8 @@ def give_back(claims: Sequence[Claim]) -> None:
 
 
 def _held(claims: Sequence[Claim]) -> QuerySet[Token]:
-    return Token.objects.filter(
-        instance_id__in=[claim.instance.pk for claim in claims], claim__in=[claim.token.claim for claim in claims]
-    )
+    tokens = [claim.token for claim in claims]
+    return Token.objects.filter(pk__in=[token.pk for token in tokens], claim__in=[token.claim for token in tokens])
 
 
 def _lost(claim: Claim) -> ClaimLost:

@@ -11,7 +11,7 @@ from typing import TypeVar
 from django.db.models import QuerySet
 
 from flows.engine import breakers
-from flows.models import Breaker, Pause
+from flows.models import Breaker, Pause, bulk
 from flows.records.rows import RowLocked
 
 Control = TypeVar("Control", Pause, Breaker)
@@ -25,7 +25,7 @@ class Holds:
 
     @cached_property
     def _pauses(self) -> list[Pause]:
-        return list(Pause.objects.all())
+        return bulk.everything(Pause)
 
     @cached_property
     def _open_breakers(self) -> set[str]:

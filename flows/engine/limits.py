@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from flows.exceptions import TimeLimitExceeded
+from flows.models import direct
 from flows.models.base import connection
 
 #: Code that swallows the interruption gets another this much later.
@@ -32,10 +33,10 @@ def time_limit(seconds: float, *, grace: float = 0) -> Iterator[None]:
             yield
     except (Exception, _Interrupted) as error:
         if isinstance(error, _Interrupted) or time.monotonic() - began >= seconds:
-            raise _exceeded(seconds).with_traceback(error.__traceback__) from None
+            raise exceeded(seconds).with_traceback(error.__traceback__) from None
         raise
     if time.monotonic() - began >= seconds:
-        raise _exceeded(seconds)
+        raise exceeded(seconds)
 
 
 def bound_transaction(seconds: float, *, lock_wait: float = 0) -> None:
@@ -49,8 +50,7 @@ def bound_transaction(seconds: float, *, lock_wait: float = 0) -> None:
         settings = f"SET LOCAL statement_timeout = {limit}; SET LOCAL idle_in_transaction_session_timeout = {limit}"
         if lock_wait:
             settings += f"; SET LOCAL lock_timeout = {int(lock_wait * 1000)}"
-        with database.cursor() as cursor:
-            cursor.execute(settings)
+        direct.begin_with(database, settings)
 
 
 @contextmanager
@@ -74,5 +74,5 @@ def _alarm(seconds: float) -> Iterator[None]:
         signal.signal(signal.SIGALRM, earlier_handler)
 
 
-def _exceeded(seconds: float) -> TimeLimitExceeded:
+def exceeded(seconds: float) -> TimeLimitExceeded:
     return TimeLimitExceeded(f"Still running at its time limit of {seconds:g} s.")

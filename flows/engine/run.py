@@ -106,7 +106,7 @@ class Run:
         self.arrivals.append(token)
 
     def spawn(self, step: str, *, beside: Token | None = None, fork: str = "") -> Token:
-        token = Token(instance_id=self.instance.pk, fork=fork)
+        token = Token(instance_id=self.instance.pk, fork=fork, moves=0)
         if beside:
             token.moves, token.data = beside.moves, beside.data
         self.tokens.append(token)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 from django.db.models import Model
@@ -11,29 +12,57 @@ from django.utils import timezone
 from flows import signals
 from flows.language.graph import Process
 from flows.models import ProcessInstance, Token, bulk, clock
-from flows.models.base import rows_of
+from flows.models.base import atomic, connection, rows_of
 from flows.models.tokens import nonce
 from flows.records import memory
 
 
 def create(definition_id: int, process: Process, particulars: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
-    """`particulars` holds each instance's own columns. Returns the instances' columns, with their ids."""
+    """All or none. Each of `particulars` holds the same columns. Returns the instances' columns, with their ids."""
     if not particulars:
         return []
-    now = clock.now()
-    common = {
-        "definition_id": definition_id,
-        "process": process.name,
-        "record_model": process.record.label if process.record else "",
-        "started_at": clock.moment(now),
-    }
-    instances = [{**common, **own} for own in particulars]
-    token = {"step": process.first, "due": now, "since": now, "moves": 1}
-    for instance, pk in zip(instances, bulk.insert(ProcessInstance, instances), strict=True):
-        instance["id"] = pk
-    bulk.insert(Token, [{**token, "instance_id": instance["id"], "visit": nonce()} for instance in instances])
+    now, database = clock.now(), connection()
+    record_model = process.record.label if process.record else ""
+    common = {"definition_id": definition_id, "process": process.name, "record_model": record_model}
+    started = {"started_at": clock.moment(now)}
+    if database.vendor == "postgresql":
+        with database.cursor() as cursor:
+            statement = _statement(tuple(common.items()), process.first, tuple(particulars[0]))
+            cursor.execute(statement, {"given": bulk.to_json(particulars), "now": now})
+            ids = sorted(pk for (pk,) in cursor.fetchall())
+    else:
+        with atomic(savepoint=False):
+            ids = bulk.insert(ProcessInstance, [{**common, **started, **own} for own in particulars])
+            token = {"step": process.first, "due": now, "since": now}
+            bulk.insert(Token, [{**token, "instance_id": pk, "visit": nonce()} for pk in ids])
     signals.work_due.send(Token, at=now)
-    return instances
+    return [{**common, **started, **own, "id": pk} for own, pk in zip(particulars, ids, strict=True)]
+
+
+@lru_cache(maxsize=256)
+def _statement(common: tuple[tuple[str, Any], ...], first_step: str, own_columns: tuple[str, ...]) -> str:
+    """Both inserts as one statement, which needs no transaction around it, with its constants written in."""
+    instance = _literals(bulk.defaults_of(ProcessInstance) | dict(common))
+    instance |= {column: f"own ->> '{column}'" for column in own_columns}
+    instance |= {column: f"own -> '{column}'" for column in own_columns if column in ("vars", "memory")}
+    instance["started_at"] = "to_timestamp(%(now)s)"
+    token = _literals(bulk.defaults_of(Token) | {"step": first_step})
+    token |= {"instance_id": "id", "due": "%(now)s", "since": "%(now)s"}
+    token["visit"] = "replace(gen_random_uuid()::text, '-', '')"
+    return (
+        f"WITH made AS (INSERT INTO flows_processinstance ({', '.join(instance)})"
+        f" SELECT {', '.join(instance.values())} FROM jsonb_array_elements(%(given)s) AS own RETURNING id)"
+        f" INSERT INTO flows_token ({', '.join(token)})"
+        f" SELECT {', '.join(token.values())} FROM made RETURNING instance_id"
+    )
+
+
+def _literals(values: Mapping[str, Any]) -> dict[str, str]:
+    compose = connection().ops.compose_sql  # type: ignore[attr-defined]
+    return {
+        column: compose("%s", [bulk.to_json(value) if isinstance(value, dict) else value]).replace("%", "%%")
+        for column, value in values.items()
+    }
 
 
 def keys_of(process: Process, key: str, record: Model) -> dict[str, str]:

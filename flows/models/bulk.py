@@ -1,4 +1,4 @@
-"""Writes many of the engine's own rows in one statement.
+"""Reads and writes many of the engine's own rows at a time.
 
 PostgreSQL gets them as a single JSON parameter, which costs a small part of what `bulk_create` and `bulk_update`
 spend on building SQL.
@@ -7,18 +7,19 @@ spend on building SQL.
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from functools import cache
 from typing import Any
 
 from django.db.models import Model
+from django.db.models.base import ModelState
 
-from flows.models.base import connection, rows_of
+from flows.models.base import Row, connection, rows_of
 
 Values = Mapping[str, Any]
 
-_encode = json.JSONEncoder(default=datetime.isoformat, separators=(",", ":"), check_circular=False).encode
+to_json = json.JSONEncoder(default=datetime.isoformat, separators=(",", ":"), check_circular=False).encode
 
 
 def insert(model: type[Model], rows: Sequence[Values]) -> list[int]:
@@ -28,9 +29,9 @@ def insert(model: type[Model], rows: Sequence[Values]) -> list[int]:
     database = connection()
     if database.vendor != "postgresql":
         return [row.pk for row in rows_of(model).bulk_create([model(**values) for values in rows])]
-    statement, defaults = _insert_statement(model)
+    defaults = defaults_of(model)
     with database.cursor() as cursor:
-        cursor.execute(statement, [_encode([defaults | dict(values) for values in rows])])
+        cursor.execute(_insert_statement(model), [to_json([{**defaults, **values} for values in rows])])
         return [pk for (pk,) in cursor.fetchall()]
 
 
@@ -43,7 +44,7 @@ def update(model: type[Model], columns: tuple[str, ...], rows: Sequence[Model]) 
             changes = ", ".join(f'"{column}" = given."{column}"' for column in columns)
             cursor.execute(
                 f"UPDATE {table} SET {changes} FROM {_given(model)} AS given WHERE {table}.id = given.id",
-                [_encode([values_of(row, ("id", *columns)) for row in rows])],
+                [to_json([values_of(row, ("id", *columns)) for row in rows])],
             )
         else:
             fields = [_fields(model)[column] for column in columns]
@@ -57,7 +58,33 @@ def update(model: type[Model], columns: tuple[str, ...], rows: Sequence[Model]) 
 def delete(model: type[Model], ids: Sequence[int]) -> None:
     if ids:
         with connection().cursor() as cursor:
-            cursor.execute(f"DELETE FROM {model._meta.db_table} WHERE id IN ({', '.join(f'{pk:d}' for pk in ids)})")
+            cursor.execute(f"DELETE FROM {model._meta.db_table} WHERE id IN ({id_list(ids)})")
+
+
+def objects(model: type[Row], rows: Sequence[Sequence[Any]]) -> list[Row]:
+    """Model objects from rows of `id` and `columns_of(model)`, at a third of the cost of calling the class."""
+    database, names = connection(), ("id", *columns_of(model))
+    converters = _converters(model, database.alias, database.vendor)
+    made = []
+    for row in rows:
+        made.append(obj := model.__new__(model))
+        held = obj.__dict__
+        held.update(zip(names, row, strict=True))
+        for name, convert, column in converters:
+            held[name] = convert(held[name], column, database)
+        obj._state = ModelState()
+        obj._state.adding, obj._state.db = False, database.alias
+    return made
+
+
+def everything(model: type[Row]) -> list[Row]:
+    with connection().cursor() as cursor:
+        cursor.execute(f"SELECT id, {_column_list(model)} FROM {model._meta.db_table}")
+        return objects(model, cursor.fetchall())
+
+
+def id_list(ids: Iterable[int]) -> str:
+    return ", ".join(f"{pk:d}" for pk in ids)
 
 
 def values_of(row: Model, columns: Sequence[str]) -> dict[str, Any]:
@@ -76,13 +103,29 @@ def _fields(model: type[Model]) -> dict[str, Any]:
 
 
 @cache
-def _insert_statement(model: type[Model]) -> tuple[str, dict[str, Any]]:
-    columns = ", ".join(f'"{column}"' for column in columns_of(model))
-    defaults = {column: field.get_default() for column, field in _fields(model).items() if not field.null}
-    return (
-        f"INSERT INTO {model._meta.db_table} ({columns}) SELECT {columns} FROM {_given(model)} RETURNING id",
-        defaults,
-    )
+def defaults_of(model: type[Model]) -> dict[str, Any]:
+    return {column: field.get_default() for column, field in _fields(model).items() if not field.null}
+
+
+@cache
+def _converters(model: type[Model], *database_key: str) -> list[tuple[str, Any, Any]]:
+    database = connection()
+    columns = {name: field.cached_col for name, field in _fields(model).items() if not field.is_relation}
+    return [
+        (name, convert, column)
+        for name, column in columns.items()
+        for convert in (*database.ops.get_db_converters(column), *column.get_db_converters(database))
+    ]
+
+
+@cache
+def _column_list(model: type[Model]) -> str:
+    return ", ".join(f'"{column}"' for column in columns_of(model))
+
+
+def _insert_statement(model: type[Model]) -> str:
+    columns = _column_list(model)
+    return f"INSERT INTO {model._meta.db_table} ({columns}) SELECT {columns} FROM {_given(model)} RETURNING id"
 
 
 def _given(model: type[Model]) -> str:

@@ -101,6 +101,7 @@ class ProcessInstance(models.Model):
             ("cancel_processinstance", "Can cancel an instance"),
             ("rerun_processinstance", "Can run an ended instance again from its failed step"),
             ("migrate_processinstance", "Can move an instance to a newer version"),
+            ("monitor_processinstance", "Can read health and metrics"),
             ("work_processinstance", "Can work as an external worker"),
         ]
         indexes = [

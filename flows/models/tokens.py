@@ -74,7 +74,7 @@ class Token(models.Model):
     attempts = models.IntegerField(default=0)
     spent = models.IntegerField(default=0)
     #: Steps taken since the path last waited.
-    moves = models.IntegerField(default=0)
+    moves = models.IntegerField(default=1)
     #: The latest failure on this visit.
     code = models.BigIntegerField(null=True)
     message = models.TextField(blank=True, default="")
@@ -96,6 +96,7 @@ class Token(models.Model):
                 fields=["blocked_since"], condition=models.Q(blocked_since__isnull=False), name="flows_token_blocked"
             ),
             models.Index(fields=["topic", "state", "since"], condition=~models.Q(topic=""), name="flows_token_topic"),
+            models.Index(fields=["since"], condition=models.Q(state="offered"), name="flows_token_offered"),
             models.Index(fields=["breaker", "since"], condition=models.Q(state="held"), name="flows_token_held"),
         ]
 

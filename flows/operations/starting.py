@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
+from contextlib import nullcontext
 from itertools import islice
 from typing import Any
 
@@ -39,7 +40,8 @@ def start(
     definition_id, process = _startable(name)
     own: dict[str, Any] = {} if vars is None else {"vars": variables.checked(process, vars)}
     key = _key_of(process, record)
-    with atomic():
+    is_one_write = by is None and idempotency_key is None and not (process.trigger and process.trigger.timestamp_key)
+    with nullcontext() if is_one_write else atomic():
         request = None
         if idempotency_key is not None:
             shown = {name: value for name, value in own.get("vars", {}).items() if name not in process.secrets}

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from datetime import timedelta
+from itertools import pairwise
 
 import pytest
 from django.db import IntegrityError, connection
@@ -22,10 +23,6 @@ ROUTE = (
     "done: setField: status, value: sent, next: end",
     'why: set: {failureMessage: "{error}", failureCode: "{errorCode}", status: failed}',
 )
-
-
-def seconds(amount):
-    return timedelta(seconds=amount)
 
 
 def routed(invoice, keys=""):
@@ -78,7 +75,7 @@ def test_backoff_grows_up_to_its_cap(invoice, delegate):
     instance = flows.start("Flow", invoice)
     advance(timedelta(days=1))
     times = [entry.at for entry in instance.history.filter(kind="failed")]
-    assert [round((b - a).total_seconds() / 60) for a, b in zip(times, times[1:], strict=False)] == [1, 3, 9, 10]
+    assert [round((b - a).total_seconds() / 60) for a, b in pairwise(times)] == [1, 3, 9, 10]
 
 
 def test_failed_attempts_writes_are_undone_and_the_routes_are_kept(invoice, delegate):

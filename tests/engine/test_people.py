@@ -16,7 +16,10 @@ from tests.support import fresh, publish
 
 pytestmark = pytest.mark.django_db
 
-FORM = "{name: Review, forEntity: Invoice, fields: [number, total, dueDate], editable: [total, dueDate], actions: [approve, reject]}"
+FORM = (
+    "{name: Review, forEntity: Invoice, fields: [number, total, dueDate], editable: [total, dueDate],"
+    " actions: [approve, reject]}"
+)
 APPROVAL = (
     "review userTask: assignee: Finance, form: Review",
     "check decision: if: \"action == 'approve'\", then: note, else: reject",

@@ -3,7 +3,7 @@
 import copy
 import pickle
 import re
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from datetime import timedelta
 
 import pytest
@@ -209,7 +209,7 @@ def test_a_saved_status_is_not_written_again_over_a_later_one(invoice):
 @pytest.mark.django_db(transaction=True)
 @pytest.mark.parametrize("depth", [1, 2])
 def test_a_rolled_back_edit_is_still_an_edit(invoice, depth):
-    with transaction.atomic() if depth == 2 else suppress():
+    with transaction.atomic() if depth == 2 else nullcontext():
         with suppress(ZeroDivisionError), transaction.atomic():
             set_status(invoice, "void")
             raise ZeroDivisionError

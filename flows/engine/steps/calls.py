@@ -33,6 +33,7 @@ def begin(run: Run, token: Token, call: Call) -> None:
         token.topic = call.topic
         if token.state != TokenState.OFFERED:
             run.rest(token, TokenState.OFFERED, None)
+        token.due = token.blocked_since = None
     else:
         # It keeps its place in the queue, for a batch with room.
         run.rest(token, TokenState.READY, token.due)

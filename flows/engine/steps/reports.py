@@ -6,8 +6,9 @@ import random
 from dataclasses import asdict, replace
 from typing import Any
 
+from errorcodes import EngineError
 from flows import conf, signals
-from flows.engine import failures, retries
+from flows.engine import failures, limits, retries
 from flows.engine.batch import Happening
 from flows.engine.retries import Failure, Nature, Next
 from flows.engine.run import Run
@@ -79,8 +80,11 @@ def book(run: Run, token: Token, report: dict[str, Any]) -> dict[str, Any]:
 def lease_ended(run: Run, token: Token) -> None:
     """The worker has gone quiet. Which of its claims killed it is not known, unless this was its only one."""
     call = calls.call_of(run, token)
+    lost: EngineError
     if isinstance(call, ExternalCall):
-        lost = WorkerLost("The external worker let its lock run out.")
+        limit = call.failure.time_limit
+        is_at_limit = limit and (token.due or 0) >= token.since + limit.seconds - 0.001
+        lost = limits.exceeded(limit.seconds) if limit and is_at_limit else WorkerLost("The worker's lock ran out.")
     elif token.data.get("suspect"):
         lost = WorkerLost("The worker died or stopped during the attempt.")
     else:
@@ -96,7 +100,7 @@ def lease_ended(run: Run, token: Token) -> None:
 def _after_failure(run: Run, token: Token, call: Call, report: dict[str, Any], details: dict[str, Any]) -> None:
     failure = Failure(**report["failure"])
     verdict = judge(token, call, failure, is_probe=report["probe"])
-    token.data = token.data | {"streak": [failure.nature, _streak(token, failure)], "retries": failure.retries}
+    token.data = token.data | {"streak": [failure.nature, _streak(token, failure)]}
     token.code, token.message = failure.code, failure.message
     is_final = verdict not in (Next.RERUN, Next.RETRY)
     run.batch.journal.announce(
