@@ -1,0 +1,1 @@
+"""A site on three databases."""
