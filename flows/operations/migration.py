@@ -9,7 +9,7 @@ from typing import Any
 
 from flows.engine.run import Run
 from flows.exceptions import InvalidInput, WrongState
-from flows.language.graph import Call, Defective, Fork, HumanTask, Process
+from flows.language.graph import Call, Defective, ExternalCall, Fork, HumanTask, Process
 from flows.models import ProcessDefinition, Token
 from flows.models.history import Kind
 from flows.models.tokens import TokenState
@@ -120,6 +120,8 @@ def _move(run: Run, definition: ProcessDefinition, rename: Callable[[str], str])
             token.step = name
         if "undoes" in token.data:
             token.data = token.data | {"undoes": token.data["undoes"] | {"step": rename(token.data["undoes"]["step"])}}
+        if not isinstance(run.step_of(token), ExternalCall):
+            token.topic = ""
         # A worker works out anew what its timers, topic, breaker or pause are in this version.
         if token.state in (TokenState.OFFERED, TokenState.HELD, TokenState.PAUSED):
             token.topic = ""

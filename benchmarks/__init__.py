@@ -1,0 +1,1 @@
+"""`make bench`: flows beside its peers, at scale, and feature by feature."""
