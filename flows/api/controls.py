@@ -30,7 +30,7 @@ class BreakerStatus:
 
 def breaker_statuses() -> dict[str, BreakerStatus]:
     paused = set(Pause.objects.values_list("breaker", flat=True))
-    held = dict(Token.objects.filter(state=Token.State.HELD).values_list("breaker").annotate(Count("*")))
+    held = dict(Token.objects.filter(state=Token.State.HELD).values_list("breaker").annotate(total=Count("*")))
     return {b.name: BreakerStatus(b, b.name in paused, held.get(b.name, 0)) for b in controls.all_breakers()}
 
 

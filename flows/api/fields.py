@@ -55,12 +55,11 @@ class Moment(serializers.DateTimeField):
     format = ISO_8601
     input_formats = [ISO_8601]
 
-    def to_internal_value(self, value: Any) -> datetime:
-        moment = super().to_internal_value(value)
+    def enforce_timezone(self, value: datetime) -> datetime:
         # At the calendar's ends, a change of time zone overflows.
-        if not MINYEAR < moment.year < MAXYEAR:
+        if not MINYEAR < value.year < MAXYEAR:
             self.fail("overflow")
-        return moment
+        return super().enforce_timezone(value)
 
 
 @extend_schema_field({"oneOf": [{"type": "string"}, {"type": "integer"}]})

@@ -63,7 +63,7 @@ def _attempts() -> Iterator[Metric]:
 def _processes(counts: Counts) -> Iterator[Metric]:
     instances = {(name, activity): held[activity] for name, held in counts.items() for activity in Activity.values}
     yield _gauge("flows_instances", "Stored instances.", ["process", "activity"], instances)
-    incidents = dict(Incident.objects.open().values_list("process").annotate(Count("*")))
+    incidents = dict(Incident.objects.open().values_list("process").annotate(total=Count("*")))
     yield _gauge("flows_open_incidents", "Open incidents.", ["process"], {(n,): incidents.get(n, 0) for n in counts})
 
 
