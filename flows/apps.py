@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import Any
 
 from django.apps import AppConfig, apps
-from django.db import connections
+from django.db import connections, router
 from django.db.models.signals import post_migrate
 from django.utils.module_loading import autodiscover_modules
 from django.utils.translation import gettext_lazy as _
@@ -29,15 +29,19 @@ class FlowsConfig(AppConfig):
 def _after_migrate(using: str, verbosity: int = 1, stdout: Any = None, **kwargs: Any) -> None:
     from django.db.migrations.executor import MigrationExecutor
 
-    from flows.models.base import alias
     from flows.operations.files import publish_files
     from flows.worker import sweep
 
     executor = MigrationExecutor(connections[using])
-    wanted = [node for node in executor.loader.graph.leaf_nodes() if node[0] in ("flows", "django_q")]
-    if using != alias() or executor.migration_plan(wanted):
-        return
-    sweep.install()
-    for definition in publish_files():
-        if verbosity:
-            print(f"  Published {definition}", file=stdout)
+
+    def is_migrated_here(model: str) -> bool:
+        app_label = model.partition(".")[0]
+        is_here = router.db_for_write(apps.get_model(model)) == using
+        return is_here and not executor.migration_plan(executor.loader.graph.leaf_nodes(app_label))
+
+    if is_migrated_here("django_q.Schedule"):
+        sweep.install()
+    if is_migrated_here("flows.Token"):
+        for definition in publish_files():
+            if verbosity:
+                print(f"  Published {definition}", file=stdout)

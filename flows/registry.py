@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, TypeVar, overload
 
 from django.core.exceptions import FieldDoesNotExist, ImproperlyConfigured
@@ -77,11 +77,11 @@ class Registry:
 
     def registration_of(self, model: type[Model]) -> Registration | None:
         """The registration of the model itself, of the model it proxies, or of its nearest registered parent."""
-        table = concrete(model)
-        for candidate in (table, *table._meta.get_parent_list()):
-            if found := self.models.get(candidate._meta.label_lower):
-                return found
-        return None
+        return next(iter(self.lineage_of(model)), None)
+
+    def lineage_of(self, model: type[Model]) -> list[Registration]:
+        """The registrations that a row of the model falls under: its own and its parents'."""
+        return [self.models[label] for label in labels_of(model) if label in self.models]
 
 
 registry = Registry()
@@ -89,6 +89,13 @@ registry = Registry()
 
 def concrete(model: type[Model]) -> type[Model]:
     return model._meta.concrete_model or model
+
+
+@cache
+def labels_of(model: type[Model]) -> tuple[str, ...]:
+    """The labels of the model's table and of its parents' tables, nearest first."""
+    table = concrete(model)
+    return tuple(each._meta.label_lower for each in (table, *table._meta.get_parent_list()))
 
 
 def gate(model: type[Model], *, status: Any) -> Callable[[Function], Function]:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
 
+from django.conf import settings
 from django.db.models import DateTimeField, F, Model
 from django.test import TestCase
 
@@ -121,7 +122,13 @@ def _move_back(delta: timedelta) -> None:
         model._default_manager.update(**{name: F(name) - seconds for name in names})
     for dated in (ProcessInstance, HistoryEntry, Incident, UserTask):
         fields = [field.name for field in dated._meta.fields if isinstance(field, DateTimeField)]
-        dated.objects.update(**{name: F(name) - delta for name in fields})
+        if settings.USE_TZ:
+            dated.objects.update(**{name: F(name) - delta for name in fields})
+            continue
+        # Local times cannot be subtracted from, as summer time may lie between.
+        for pk, *times in dated.objects.values_list("pk", *fields):
+            earlier = [time and clock.moment(clock.instant(time) - seconds) for time in times]
+            dated.objects.filter(pk=pk).update(**dict(zip(fields, earlier, strict=True)))
     ProcessInstance.objects.update(skipped_seconds=F("skipped_seconds") + seconds)
 
 

@@ -4,23 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, Generic, TypeVar, cast
 
 from asgiref.sync import sync_to_async
-from django.db import transaction
 from django.db.models import Model
 
-from flows import signals
 from flows.engine import events
-from flows.engine.batch import Happening
+from flows.engine.batch import Batch
+from flows.engine.steps import writes
 from flows.exceptions import InvalidInput, MissingRow
-from flows.language.graph import Event
 from flows.models import ProcessInstance
 from flows.models.base import alias, atomic, rows_of
-from flows.records import memory, statuses
-from flows.records.rows import Rows, auto_now_fields
-from flows.registry import Registration, registry
+from flows.records import memory
+from flows.records.rows import Changes, auto_now_fields
+from flows.registry import registry
 
 Record = TypeVar("Record", bound=Model)
 
@@ -45,18 +42,21 @@ class Step(Generic[Record]):
 
     def update(self, **values: Any) -> None:
         """Write these columns of the record, and no others. A status passes the lifecycle and the gates."""
-        registration = registry.models.get(self.instance.record_model)
-        if registration is None or "snapshot" in self.instance.memory:
+        if self.record is None or "snapshot" in self.instance.memory:
             raise InvalidInput(f"{self.instance.process} has no stored record to update.")
-        status = registration.status
-        names = [name for name in values if status and name in (status.name, status.attname)]
-        if not names:
+        statuses = {
+            field: values.pop(name)
+            for registration in registry.lineage_of(type(self.record))
+            if (field := registration.status)
+            for name in (field.name, field.attname)
+            if name in values
+        }
+        if not statuses:
             self._write(values)
             return
         with atomic():
-            new = values.pop(names[0])
             self._write(values)
-            self._write_status(registration, new.pk if isinstance(new, Model) else new)
+            self._write_statuses(statuses)
 
     async def aupdate(self, **values: Any) -> None:
         await sync_to_async(self.update)(**values)
@@ -73,18 +73,14 @@ class Step(Generic[Record]):
             record.refresh_from_db(alias(), fields=computed)
         memory.remember(record, [cast(Any, record._meta.get_field(name)).attname for name in values])
 
-    def _write_status(self, registration: Registration, value: Any) -> None:
-        rows, field, key = Rows(), registration.status, self.instance.record_key
-        assert field is not None
-        stored = rows.lock_one(registration.model, key)
+    def _write_statuses(self, statuses: Changes) -> None:
+        batch = Batch()
+        stored = batch.rows.lock_one(type(self.record), self.instance.record_key)
         if stored is None:
             raise MissingRow("The record has been deleted.")
-        transition = statuses.write(rows, registration, stored, {field: field.to_python(value)})
-        rows.flush()
-        setattr(self.record, field.attname, getattr(stored, field.attname))
-        memory.remember(self.record, [field.attname])
-        if transition:
-            changed = frozenset({Event.TRANSITION})
-            events.dispatch([Happening(source=registration, key=key, events=changed, origin=self.instance.pk)])
-            named = {"record": stored, "old": transition[0], "new": transition[1], "instance": self.instance}
-            transaction.on_commit(partial(signals.status_changed.send_robust, registration.model, **named), alias())
+        changes = {f: f.to_python(value.pk if isinstance(value, Model) else value) for f, value in statuses.items()}
+        writes.write(batch, self.instance, stored, changes)
+        events.dispatch(batch.save())
+        for field, value in changes.items():
+            setattr(self.record, field.attname, value)
+        memory.remember(self.record, [field.attname for field in changes])

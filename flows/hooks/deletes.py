@@ -20,7 +20,7 @@ from flows.models import ProcessInstance, Started
 from flows.models.base import alias, atomic
 from flows.models.definitions import graph_of
 from flows.models.instances import key_of
-from flows.registry import concrete, registry
+from flows.registry import concrete, labels_of, registry
 
 _DELETE = frozenset({Event.DELETE})
 
@@ -91,6 +91,8 @@ def _after_delete(instance: Model, using: str, origin: Any = None, **kwargs: Any
     if not ids:
         return
     deleted = origin.model if isinstance(origin, QuerySet) else type(origin)
-    if issubclass(deleted, happening.source.model) and (refused := refusal(instance)):
+    # A parent's delete takes its child's row with it, but that is the same record and no cascade.
+    is_direct = origin is None or labels_of(deleted)[-1] == labels_of(type(instance))[-1]
+    if is_direct and (refused := refusal(instance)):
         raise errorcodes.coded(refused)
     events.deliver({pk: [happening] for pk in ids})

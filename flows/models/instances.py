@@ -10,7 +10,7 @@ from django.utils.translation import gettext_lazy as _
 from flows.language.graph import Process
 from flows.models.base import PrimaryQuerySet, name_field, rows_of
 from flows.models.definitions import ProcessDefinition
-from flows.registry import concrete, registry
+from flows.registry import labels_of, registry
 
 MASK = "********"
 
@@ -56,9 +56,7 @@ class InstanceQuerySet(PrimaryQuerySet["ProcessInstance"]):
         return self.filter(pk__in=rows_of(tokens).filter(**lookups).values("instance_id"))
 
     def for_record(self, record: models.Model) -> InstanceQuerySet:
-        table = concrete(type(record))
-        labels = [model._meta.label_lower for model in (table, *table._meta.get_parent_list())]
-        return self.filter(record_model__in=labels, record_key=key_of(record))
+        return self.filter(record_model__in=labels_of(type(record)), record_key=key_of(record))
 
 
 class ProcessInstance(models.Model):

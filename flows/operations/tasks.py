@@ -141,7 +141,7 @@ def _edit(run: Run, step: HumanTask, values: Mapping[str, Any]) -> None:
     if errors:
         raise InvalidValues(errors)
     if changes and record is not None and registration:
-        writes.write(run, registration, record, changes)
+        writes.write(run.batch, run.instance, record, changes)
         key = run.instance.record_key
         run.batch.happenings.append(Happening(source=registration, key=key, events=_UPDATE, origin=run.instance.pk))
 

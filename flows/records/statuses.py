@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from django.core.exceptions import ValidationError
 from django.db.models import Model
@@ -44,26 +44,35 @@ class Status:
         return any(map(self.is_, statuses))
 
 
-def write(rows: Rows, registration: Registration, row: Model, changes: Changes) -> tuple[Any, Any] | None:
-    """Change a locked row, or refuse and change nothing. Returns the old and new status if that changed."""
-    field = registration.status
-    if field is None or field not in changes or changes[field] == getattr(row, field.attname):
-        rows.change(row, changes)
-        return None
-    old = Status.of(rows, registration, row)
-    before = {changed.attname: getattr(row, changed.attname) for changed in changes}
+class Transition(NamedTuple):
+    registration: Registration
+    old: Any
+    new: Any
+
+
+def write(rows: Rows, row: Model, changes: Changes) -> list[Transition]:
+    """Change a locked row, or refuse and change nothing. A child's row answers to its parents' rules too."""
+    moving = [
+        (registration, Status.of(rows, registration, row))
+        for registration in registry.lineage_of(type(row))
+        if (field := registration.status) and field in changes and changes[field] != getattr(row, field.attname)
+    ]
+    before = {field.attname: getattr(row, field.attname) for field in changes} if moving else {}
+    transitions = []
     try:
-        for changed, value in changes.items():
-            setattr(row, changed.attname, value)
-        new = Status.of(rows, registration, row)
-        _check_lifecycle(registration, old, new)
-        _pass_gates(registration, row, new)
+        for registration, old in moving:
+            for field, value in changes.items():
+                setattr(row, field.attname, value)
+            new = Status.of(rows, registration, row)
+            _check_lifecycle(registration, old, new)
+            _pass_gates(registration, row, new)
+            transitions.append(Transition(registration, old.value, new.value))
     except BaseException:
         for name, value in before.items():
             setattr(row, name, value)
         raise
     rows.change(row, changes)
-    return old.value, new.value
+    return transitions
 
 
 def is_refusal(error: BaseException) -> bool:

@@ -8,15 +8,14 @@ from django.db.models import DateTimeField, Field, IntegerField, Model
 from django.utils import timezone
 
 from flows import signals
-from flows.engine.batch import Happening
+from flows.engine.batch import Batch, Happening
 from flows.engine.failures import cut
 from flows.engine.run import Run
 from flows.language.graph import Computed, Event, RowReference, Setter, Write
-from flows.models import Token
+from flows.models import ProcessInstance, Token
 from flows.models.instances import key_of
 from flows.records import statuses
 from flows.records.rows import Changes
-from flows.registry import Registration
 
 _TRANSITION = frozenset({Event.TRANSITION})
 
@@ -34,18 +33,17 @@ def apply(run: Run, token: Token, setter: Setter) -> str:
         row = None if related is None else rows.lock_one(setter.target.model, key_of(related))
         if row is None:
             return f"Nothing was written: {setter.hop.name} is not set."
-    write(run, setter.target, row, {field: _value(run, token, field, value) for field, value in setter.values.items()})
+    changes = {field: _value(run, token, field, value) for field, value in setter.values.items()}
+    write(run.batch, run.instance, row, changes)
     return ", ".join(f"{field.name} = {_shown(value)}" for field, value in setter.values.items())
 
 
-def write(run: Run, target: Registration, row: Model, changes: Changes) -> None:
-    batch = run.batch
-    if transition := statuses.write(batch.rows, target, row, changes):
-        old, new = transition
-        batch.happenings.append(Happening(source=target, key=str(row.pk), events=_TRANSITION, origin=run.instance.pk))
-        batch.journal.announce(
-            signals.status_changed, target.model, record=row, old=old, new=new, instance=run.instance
-        )
+def write(batch: Batch, instance: ProcessInstance, row: Model, changes: Changes) -> None:
+    """Any write that a flow makes to a locked row, with the events and signals that follow from it."""
+    for source, old, new in statuses.write(batch.rows, row, changes):
+        key = str(getattr(row, source.model._meta.pk.attname))
+        batch.happenings.append(Happening(source=source, key=key, events=_TRANSITION, origin=instance.pk))
+        batch.journal.announce(signals.status_changed, source.model, record=row, old=old, new=new, instance=instance)
 
 
 def _value(run: Run, token: Token, field: Field[Any, Any], value: Any) -> Any:
