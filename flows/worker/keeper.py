@@ -21,6 +21,7 @@ logger = logging.getLogger("flows")
 #: A claim that is not begun within this goes back, so a slow call holds up no other flow and no record gets old.
 FRESH_SECONDS = 0.1
 _TICK = 0.025
+_LOOK_EVERY = 1.0
 
 
 class Keeper:
@@ -31,7 +32,8 @@ class Keeper:
         self._mutex = threading.Lock()
         self._hand: deque[Claim] = deque()
         self._current: Claim | None = None
-        self._dealt_at = self._renewed_at = 0.0
+        self._dealt_at = self._renewed_at = self._looks_at = 0.0
+        self._patience = _LOOK_EVERY
         self._is_busy = False
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._keep, name="flows-keeper", daemon=True)
@@ -40,6 +42,7 @@ class Keeper:
         with self._mutex:
             self._hand.extend(hand)
             self._dealt_at = self._renewed_at = time.monotonic()
+            self._looks_at = self._dealt_at + _LOOK_EVERY
         if hand and self._thread.ident is None:
             self._thread.start()
 
@@ -48,22 +51,15 @@ class Keeper:
             is_first = self._current is None
             self._current = self._hand.popleft() if self._hand and (is_first or not self._is_stale()) else None
             current = self._current
-        if current is None:
-            self.give_back()
+            unbegun = [] if current else self._empty_hand()
+        self._return(unbegun)
         return current
 
-    def give_back(self) -> bool:
-        with self._mutex:
-            unbegun, self._hand = list(self._hand), deque()
-        return self._return(unbegun)
-
-    def become_attentive(self) -> bool:
-        """Returns whether it had been marked busy."""
+    def become_attentive(self) -> None:
         was_busy, self._is_busy = self._is_busy, False
         if was_busy:
             with turns.turn():
                 places.mark(self._place, Place.State.ATTENTIVE)
-        return was_busy
 
     def stop(self) -> None:
         self._stop.set()
@@ -72,6 +68,10 @@ class Keeper:
 
     def _is_stale(self) -> bool:
         return time.monotonic() - self._dealt_at > FRESH_SECONDS
+
+    def _empty_hand(self) -> list[Claim]:
+        unbegun, self._hand = list(self._hand), deque()
+        return unbegun
 
     def _return(self, unbegun: list[Claim]) -> bool:
         if unbegun:
@@ -94,7 +94,7 @@ class Keeper:
             current = self._current
             if current is None or not self._is_stale():
                 return
-            unbegun, self._hand = list(self._hand), deque()
+            unbegun = self._empty_hand()
         if self._return(unbegun) or not self._is_busy:
             with turns.turn():
                 places.mark(self._place, Place.State.BUSY)
@@ -105,3 +105,14 @@ class Keeper:
                 claims.renew(current)
                 Heartbeat.beat()
             self._renewed_at = time.monotonic()
+        if time.monotonic() > self._looks_at:
+            self._ask_again()
+
+    def _ask_again(self) -> None:
+        """A cluster takes messages ahead of its workers, so the relief may sit behind this call while another idles."""
+        is_needed = places.outlook(self._place).due_in < -_LOOK_EVERY / 2
+        if is_needed:
+            with turns.turn():
+                wakeups.queue_shift()
+        self._patience = self._patience * 1.5 if is_needed else _LOOK_EVERY
+        self._looks_at = time.monotonic() + self._patience

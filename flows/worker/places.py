@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from dataclasses import dataclass
 
@@ -18,10 +19,15 @@ _FORGOTTEN_SECONDS = 600.0
 
 @dataclass(frozen=True)
 class Outlook:
+    """What a shift sees. It counts only on newer shifts: an older one that has not begun may have been lost."""
+
     earliest_due: float | None
-    #: The newest shift that is running and attentive. That is the one to keep watch.
-    watcher: int | None
+    attentive: int
     queued: int
+
+    @property
+    def due_in(self) -> float:
+        return math.inf if self.earliest_due is None else self.earliest_due - clock.now()
 
 
 def cluster_option(key: str, default: float) -> float:
@@ -38,13 +44,13 @@ def is_anyone_coming() -> bool:
         return cursor.fetchone() is not None
 
 
-def outlook() -> Outlook:
+def outlook(place: int) -> Outlook:
     with connection().cursor() as cursor:
         cursor.execute(
             "SELECT (SELECT min(due) FROM flows_token WHERE due IS NOT NULL),"
-            " max(CASE WHEN state = 'attentive' THEN id END), count(CASE WHEN state = 'queued' THEN 1 END)"
-            " FROM flows_place WHERE expires > %s",
-            [clock.now()],
+            " count(CASE WHEN state = 'attentive' THEN 1 END), count(CASE WHEN state = 'queued' THEN 1 END)"
+            " FROM flows_place WHERE id > %s AND expires > %s",
+            [place, clock.now()],
         )
         return Outlook(*cursor.fetchone())
 

@@ -10,9 +10,11 @@ from django.db import Error as DatabaseError
 from flows.engine import turns
 from flows.engine.advance import advance
 from flows.engine.attempts import attempt
+from flows.engine.claims import Claim
 from flows.models import Heartbeat, clock
 from flows.models.base import connection
 from flows.worker import keeper, places, sweep, wakeups
+from flows.worker.watchdog import Watchdog
 
 logger = logging.getLogger("flows")
 
@@ -39,7 +41,7 @@ def run(reserved: str) -> None:
             try:
                 with turns.turn():
                     places.leave(reserved)
-                    wakeups.wake()
+                    wakeups.queue_shift()
                 return
             except DatabaseError:
                 continue
@@ -61,13 +63,10 @@ def _work(reserved: str) -> None:
     with turns.turn():
         # In this order: a commit that saw our place and queued nobody is seen by the look that follows.
         places.leave(reserved)
-        if _is_near(places.outlook().earliest_due):
-            wakeups.wake()
-        sweep.install_now_and_then()
-
-
-def _is_near(due: float | None) -> bool:
-    return due is not None and due <= clock.now() + wakeups.HORIZON
+        outlook = places.outlook(place)
+        if outlook.due_in <= wakeups.HORIZON and not (outlook.attentive or outlook.queued):
+            wakeups.queue_shift()
+        sweep.install()
 
 
 class _Shift:
@@ -101,10 +100,7 @@ class _Shift:
             is_full = advanced.instances >= size
             if is_full or began > self.hands_over:
                 self._recruit()
-            self.keeper.deal(advanced.claims)
-            while claim := self.keeper.next():
-                attempt(claim)
-                self.reported.append(claim.instance.pk)
+            self._attempt(advanced.claims)
             seconds = time.monotonic() - began
         if advanced.instances:
             # Aim at a round that ends well before its claims go stale.
@@ -112,13 +108,24 @@ class _Shift:
             _batch_size = max(1, min(fitting, size * 2 if is_full else size, _LARGEST_BATCH))
         return bool(advanced.instances)
 
+    def _attempt(self, hand: list[Claim]) -> None:
+        watchdog = Watchdog()
+        self.keeper.deal(hand)
+        try:
+            while claim := self.keeper.next():
+                watchdog.watch(claim)
+                attempt(claim)
+                self.reported.append(claim.instance.pk)
+        finally:
+            watchdog.rest()
+
     def _recruit(self) -> None:
         """Under a backlog, keep a shift queued for each worker. Each that starts does the same, on any machine."""
         if time.monotonic() - self.recruited_at < _RECRUIT_EVERY:
             return
         self.recruited_at = time.monotonic()
-        outlook = places.outlook()
-        if outlook.earliest_due is not None and outlook.earliest_due <= clock.now():
+        outlook = places.outlook(self.place)
+        if outlook.due_in <= 0:
             for _ in range(places.workers() - outlook.queued):
                 wakeups.queue_shift()
 
@@ -127,14 +134,14 @@ class _Shift:
         self.keeper.become_attentive()
         has_slept = False
         while (now := time.monotonic()) < self.ends:
-            outlook = places.outlook()
-            due_in = float("inf") if outlook.earliest_due is None else outlook.earliest_due - clock.now()
+            outlook = places.outlook(self.place)
+            due_in = outlook.due_in
             # What was due just now and could not be had is in another worker's hands.
             if due_in <= 0 and has_slept:
                 return True
-            if due_in > 0 and (outlook.watcher or 0) > self.place:
+            if due_in > 0 and outlook.attentive:
                 return False
-            if not _is_near(outlook.earliest_due):
+            if due_in > wakeups.HORIZON:
                 if now > self.worked_at + _LINGER_SECONDS:
                     return False
             elif now > self.hands_over and not outlook.queued:

@@ -1,9 +1,8 @@
-"""Each minute: wake a shift for what is coming due or was missed, and tidy up."""
+"""Twice a minute: wake a shift for what is coming due or was missed, and tidy up."""
 
 from __future__ import annotations
 
 import logging
-import time
 from typing import Any
 
 from django.utils import timezone
@@ -16,26 +15,29 @@ from flows.worker import places, wakeups
 logger = logging.getLogger("flows")
 
 _TASK = "flows.worker.sweep.run"
-_PRUNING_SECONDS = 20.0
-_REINSTALL_SECONDS = 30.0
-
-_installed_at = -float("inf")
+_PRUNING_SECONDS = 10.0
 
 
 def run() -> None:
+    from django_q.models import Schedule
+
     with turns.turn():
+        # A Schedule's shortest period is a minute, but the scheduler looks every 30 s. Be due at each look, so
+        # that when a whole cluster is lost, another is watching by the time its leases end.
+        Schedule.objects.filter(func=_TASK).update(next_run=timezone.now())
         Heartbeat.beat()
         places.forget_lost()
         breakers.tend()
         earliest = Token.objects.earliest_due()
         if earliest is not None and earliest <= clock.now() + wakeups.HORIZON:
-            wakeups.wake()
+            # Whoever seems to be coming may be dead, or its message lost.
+            wakeups.queue_shift()
     upkeep.merge_tally()
     upkeep.prune(for_seconds=_PRUNING_SECONDS)
 
 
 def install() -> None:
-    """Workers do this too, so a Schedule that someone has deleted comes back."""
+    """Every shift does this too, so a Schedule that someone has deleted comes back."""
     from django_q.models import Schedule
 
     schedules = Schedule.objects.filter(func=_TASK).order_by("pk")
@@ -51,13 +53,6 @@ def install() -> None:
         )
     elif len(ids) > 1:
         schedules.filter(pk__in=ids[1:]).delete()
-
-
-def install_now_and_then() -> None:
-    global _installed_at
-    if time.monotonic() - _installed_at > _REINSTALL_SECONDS:
-        install()
-        _installed_at = time.monotonic()
 
 
 def on_worker_start(**kwargs: Any) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
@@ -14,7 +15,9 @@ from flows.models import clock
 from flows.models.base import alias, connection
 from flows.worker import places
 
-#: A shift keeps watch for work that falls due within this. The sweep, a minute apart and 30 s late, sees to the rest.
+logger = logging.getLogger("flows")
+
+#: A shift keeps watch for work that falls due within this. The sweep sees to the rest, even if one is missed.
 HORIZON = 90.0
 #: No time limit of django-q2's, which would cut a step short; no second delivery; no stored result; never inline.
 TASK_OPTIONS = {"timeout": -1, "ack_failure": True, "save": False, "sync": False, "cached": False}
@@ -43,10 +46,18 @@ def wake() -> None:
 
 
 def queue_shift() -> None:
-    from django_q.tasks import async_task
-
     # The place is committed first, as a broker outside the database may deliver at once.
     reserved = places.reserve()
+    try:
+        _send(reserved)
+    except Exception:
+        # Raised, it would cost a shift its claims. The place stays, so that not every save waits for a dead broker.
+        logger.warning("The broker did not take a shift. The sweep will queue another.", exc_info=True)
+
+
+def _send(reserved: str) -> None:
+    from django_q.tasks import async_task
+
     with ExitStack() as stack:
         # Outside a transaction, the ORM broker closes the caller's connections.
         if broker_database := getattr(settings, "Q_CLUSTER", {}).get("orm"):
