@@ -48,7 +48,7 @@ def locked_task(found: Task, topic: Topic) -> dict[str, Any]:
 
 
 def started(instance: ProcessInstance, *, with_variables: bool) -> dict[str, Any]:
-    answer = {
+    answer: dict[str, Any] = {
         "id": str(instance.pk),
         "definitionId": str(instance.definition_id),
         "definitionKey": instance.process,

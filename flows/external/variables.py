@@ -70,7 +70,7 @@ def read(name: str, type_name: str | None, value: Any) -> Any:
 
 
 def write(values: Mapping[str, Any], *, deserialize: bool) -> dict[str, dict[str, Any]]:
-    written = {}
+    written: dict[str, dict[str, Any]] = {}
     for name, value in values.items():
         type_name = _type_of(value)
         sent = json.dumps(value) if type_name == "Json" and not deserialize else value

@@ -144,4 +144,4 @@ class Unknown(WorkerView):
     def get(self, request: Request) -> Response:
         raise NotFound("There is no such call. Of Camunda's API, only external tasks and start by key are served.")
 
-    post = put = patch = delete = get
+    post = put = delete = get

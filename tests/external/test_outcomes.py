@@ -1,4 +1,5 @@
 from datetime import timedelta
+from pathlib import Path
 
 import pytest
 
@@ -216,3 +217,12 @@ def test_retries_are_set_for_all_the_tasks_or_none(worker):
     assert worker.put("external-task/retries", retries=1, externalTaskIds=ids).status_code == 204
     assert [task["retries"] for task in worker.fetch()] == [2, 2]
     assert refusal(worker.put(f"external-task/{ids[0]}/retries", retries=9)) == (400, Code.WRONG_STATE)
+
+
+def test_the_manuals_process_runs(worker):
+    manual = Path(__file__).parents[2].joinpath("docs", "external-workers.md").read_text()
+    flows.publish(manual.split("```yaml")[1].split("```")[0])
+    invoice = Invoice.objects.create()
+    advance()
+    worker.do("complete", worker.take({"topicName": "charge-card"}), variables={"receipt": {"value": "R-1"}})
+    assert fresh(invoice).status == "paid"

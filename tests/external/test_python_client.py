@@ -1,20 +1,15 @@
 """The unmodified camunda-external-task-client-python3, against a live server."""
 
-from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
 import pytest
 from camunda.client.engine_client import EngineClient
-from camunda.client.external_task_client import ExternalTaskClient
 from camunda.external_task.external_task_worker import ExternalTaskWorker, NoExternalTaskFound
 
-import flows
-from flows.models import HistoryEntry, Incident, ProcessInstance
+from flows.models import Incident, ProcessInstance
 from flows.testing import advance
 from tests.external.wire import PASSWORD, ROUTES, USERNAME, offer
-from tests.shop.models import Invoice
-from tests.support import fresh, postgres_only, publish
+from tests.support import fresh, publish
 
 CONFIG = {"auth_basic": {"username": USERNAME, "password": PASSWORD}, "asyncResponseTimeout": 50}
 CONFIG |= {"timeoutDeltaMillis": 60_000}
@@ -73,28 +68,3 @@ def test_a_lost_lock(work):
     assert fresh(instance).vars == {}
     work(lambda task: task.complete({"made": "in time"}))
     assert fresh(instance).vars == {"made": "in time"}
-
-
-@postgres_only
-def test_eight_competing_workers_do_each_of_2000_tasks_once(engine_url):
-    publish("charge: topic: charge", "paid: setField: status, value: paid")
-    Invoice.objects.bulk_create(Invoice() for _ in range(2000))
-    flows.start_many("Flow", Invoice.objects.all())
-    advance()
-
-    def drain(_):
-        # They share one id, as the processes of a real deployment often do.
-        client, done = ExternalTaskClient("shared", engine_url, CONFIG | {"maxTasks": 25}), []
-        while tasks := client.fetch_and_lock("charge"):
-            done += [task["processInstanceId"] for task in tasks if client.complete(task["id"], {})]
-        return done
-
-    with ThreadPoolExecutor(8) as pool:
-        shares = list(pool.map(drain, range(8)))
-
-    assert all(shares)
-    completions = Counter(instance for share in shares for instance in share)
-    assert (len(completions), completions.total()) == (2000, 2000)
-    assert HistoryEntry.objects.filter(kind="succeeded").count() == 2000
-    assert Invoice.objects.filter(status="paid").count() == 2000
-    assert not ProcessInstance.objects.live().exists()

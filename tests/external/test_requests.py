@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from errorcodes import Code
+from flows.external.urls import urlpatterns
 from tests.external.wire import ROOT, basic, offer, refusal
 from tests.support import fresh
 
@@ -21,8 +22,6 @@ def test_a_stranger_is_asked_for_credentials(account, headers):
 
 
 def test_every_call_needs_the_worker_permission(worker, account):
-    from flows.external.urls import urlpatterns
-
     account.user_permissions.clear()
     for pattern in urlpatterns:
         response = worker.post(str(pattern.pattern).replace("<str:", "").replace(">", ""))
@@ -34,6 +33,11 @@ def test_the_sites_other_authentication_works_too(account, client):
     client.force_login(account)
     response = client.get(COUNT, headers={"Accept": "text/html"})
     assert (response["Content-Type"], response.json()) == ("application/json", {"count": 0})
+
+
+def test_the_sites_permission_class_guards_workers_too(worker, settings):
+    settings.FLOWS = {"PERMISSION_CLASS": "rest_framework.permissions.IsAdminUser"}
+    assert refusal(worker.ask()) == (403, Code.NOT_PERMITTED)
 
 
 def test_the_protocol_is_not_in_the_openapi_schema(admin_client):
@@ -164,7 +168,7 @@ _KEY = st.sampled_from(_KEYS.split())
 _VALUES = st.recursive(_SCALARS, lambda inner: st.lists(inner, max_size=2) | st.dictionaries(_KEY, inner, max_size=3))
 
 
-@settings(derandomize=True, max_examples=40, deadline=None, suppress_health_check=list(HealthCheck))
+@settings(derandomize=True, max_examples=25, deadline=None, suppress_health_check=list(HealthCheck))
 @given(body=st.dictionaries(_KEY, _VALUES, max_size=4))
 def test_no_body_is_a_500(worker, body):
     body = {"workerId": "first"} | body

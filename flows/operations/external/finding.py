@@ -16,7 +16,7 @@ from flows.models.definitions import graph_of
 from flows.models.tokens import TokenState
 from flows.operations.external.tasks import LOCKED, SUSPENDED, Task, TaskId, missing
 
-ORDERS = {
+_ORDERS: dict[str, F | Case] = {
     "id": F("instance_id"),
     "instance": F("instance_id"),
     "definition": F("instance__definition_id"),
@@ -98,7 +98,7 @@ def get(task_id: str) -> Task:
 def find(
     wanted: Filter, *, order: str = "id", descending: bool = False, first: int = 0, most: int | None = None
 ) -> list[Task]:
-    key = ORDERS[order].desc(nulls_first=True) if descending else ORDERS[order].asc(nulls_last=True)
+    key = _ORDERS[order].desc(nulls_first=True) if descending else _ORDERS[order].asc(nulls_last=True)
     return _tasks(external_tokens().filter(wanted.condition).order_by(key, "pk"), first, most)
 
 
