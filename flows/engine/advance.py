@@ -63,8 +63,7 @@ def _transaction(batch: Batch) -> Iterator[None]:
 def _will_call(run: Run) -> bool:
     """A guess, so as not to pick up more new work than there is room for."""
     token = run.tokens[0]
-    step = run.process.steps.get(token.step)
-    following = step and run.process.steps.get(step.next or "")
+    following = run.process.steps.get(run.step_of(token).next or "")
     return isinstance(following, Call) and "failure" not in (token.report or ())
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable
@@ -13,12 +12,10 @@ from django.db import transaction
 from django.db.models import QuerySet
 from django.dispatch import Signal
 
-from flows import signals
+from flows.engine.alarms import raise_alarm
 from flows.models import HistoryEntry, Incident, ProcessInstance, Tally, UserTask, bulk, clock
 from flows.models.base import alias
 from flows.models.history import DURATION_BUCKETS
-
-logger = logging.getLogger("flows")
 
 
 class Journal:
@@ -52,7 +49,7 @@ class Journal:
         bulk.insert(Tally, self._tally())
         for pk, values in zip(bulk.insert(Incident, self.incidents), self.incidents, strict=True):
             if not values.get("resolved_at"):
-                self._announcements.append(partial(_raise_alarm, Incident(pk=pk, **values)))
+                self._announcements.append(partial(raise_alarm, Incident(pk=pk, **values)))
         if self.withdrawn_visits:
             tasks = UserTask.objects.open().filter(visit__in=self.withdrawn_visits)
             tasks.update(state=UserTask.State.WITHDRAWN, closed_at=self.moment)
@@ -89,16 +86,3 @@ def _open_incidents(visits: list[tuple[int, str]]) -> QuerySet[Incident]:
     instances, nonces = zip(*visits, strict=True)
     # Not `open()`: the planner would then search the index of all open incidents for these few.
     return Incident.objects.filter(instance_id__in=instances, visit__in=nonces, resolution="")
-
-
-def _raise_alarm(incident: Incident) -> None:
-    # The stored text and not the exception, whose own text and local variables may hold secrets.
-    logger.error(
-        "%s has stalled with code %s: %s\n\n%s",
-        incident,
-        incident.code,
-        incident.message,
-        incident.traceback,
-        extra={"incident": incident.pk, "instance": incident.instance_id, "code": incident.code},
-    )
-    signals.incident_opened.send_robust(Incident, incident=incident)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from email.utils import formataddr, getaddresses, parseaddr
 from functools import cached_property
+from smtplib import SMTPRecipientsRefused, SMTPServerDisconnected
 from typing import Any
 
 from django.conf import settings
@@ -26,6 +27,7 @@ from flows.registry import registry
 _ADDRESS = re.compile(r"[^\s@]+@[^\s@]+")
 _SEMICOLON_OR_QUOTED = re.compile(r'("(?:[^"\\]|\\.)*")|;')
 _CLOSING_SECONDS = 5
+_CLOSING_CHANNEL = 421
 
 
 def send(claim: Claim, call: Notify) -> dict[str, Any]:
@@ -37,7 +39,7 @@ def send(claim: Claim, call: Notify) -> dict[str, Any]:
 
 
 class Mailer:
-    """Sends a step's messages over one connection, which it opens anew after a failure."""
+    """Sends a step's messages over one connection, which it opens anew when that has failed."""
 
     def __init__(self, claim: Claim, call: Notify) -> None:
         self._claim = claim
@@ -57,16 +59,31 @@ class Mailer:
                 message = self._compose(rows, row, message_id)
                 if message is None:
                     return False
-                if self._connection is None:
-                    self._connection = get_connection()
-                    self._connection.open()
-                message.connection = self._connection
-                if not message.send():
-                    raise EngineError("The mail backend reported that nothing was sent.")
+                self._deliver(message)
+        except SMTPRecipientsRefused:
+            raise
         except Exception:
             self._close()
             raise
         return True
+
+    def _deliver(self, message: EmailMultiAlternatives) -> None:
+        is_reused = self._connection is not None
+        if not is_reused:
+            self._connection = get_connection()
+            self._connection.open()
+        message.connection = self._connection
+        try:
+            sent = message.send()
+        except OSError as error:
+            if not (is_reused and _is_hang_up(error)):
+                raise
+            # Servers limit the messages on one connection. That is no failure of this row's.
+            self._connection = None
+            self._deliver(message)
+        else:
+            if not sent:
+                raise EngineError("The mail backend reported that nothing was sent.")
 
     def _close(self) -> None:
         connection, self._connection = self._connection, None
@@ -101,6 +118,11 @@ class Mailer:
     @cached_property
     def _record_document(self) -> tuple[Any, ...]:
         return _document(self._claim.record)
+
+
+def _is_hang_up(error: OSError) -> bool:
+    replies = [code for code, _text in getattr(error, "recipients", {}).values()] + [getattr(error, "smtp_code", None)]
+    return isinstance(error, SMTPServerDisconnected | ConnectionError) or _CLOSING_CHANNEL in replies
 
 
 def _document(row: Model | None) -> tuple[Any, ...]:

@@ -10,7 +10,7 @@ from django.db.models import Model
 from flows import signals
 from flows.engine import variables
 from flows.engine.retries import Failure
-from flows.language.graph import Edge, Node, Path, Process
+from flows.language.graph import Defective, Edge, Node, Path, Process
 from flows.models import ProcessInstance, Token
 from flows.models.history import Kind
 from flows.models.incidents import Resolution, group_of
@@ -55,7 +55,10 @@ class Run:
         return self.batch.rows.read(self.record, path)
 
     def step_of(self, token: Token) -> Node:
-        return self.process.steps[token.step]
+        """Only a definition that can no longer be read lacks the step that a token is at."""
+        return self.process.steps.get(token.step) or Defective(
+            name=token.step, line=1, reason=self.process.defect or ""
+        )
 
     def holds(self, token: Token) -> bool:
         return any(held is token for held in self.tokens)

@@ -10,7 +10,6 @@ from django.core.signals import setting_changed
 from django.dispatch import receiver
 
 from flows import language
-from flows.exceptions import DefinitionError
 from flows.language.graph import Defective, Process
 from flows.registry import registry
 
@@ -37,7 +36,7 @@ def graph(digest: str, stored: Callable[[], tuple[str, str]]) -> Process:
 def _load(name: str, source: str) -> Process:
     try:
         return language.load(source)
-    except DefinitionError as error:
+    except Exception as error:
         # A save that meets this definition must still succeed, and its instance must stall where it is seen.
         reason = f"The stored definition of {name} can no longer be read: {error}"
         step = Defective(name="start", line=1, reason=reason)

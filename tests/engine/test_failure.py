@@ -6,6 +6,7 @@ import time
 from datetime import timedelta
 from itertools import pairwise
 
+import django
 import pytest
 from django.db import IntegrityError, connection
 
@@ -290,6 +291,19 @@ def test_an_open_incident_is_logged_as_an_error_and_signals_are_sent(invoice, de
     other = flows.start("Other", invoice)
     advance()
     assert (heard[-1][0], heard[-1][1]["instance"]) == (flows.signals.instance_ended, other)
+
+
+def test_the_admins_get_one_mail_for_one_cause(delegate, settings, mailoutbox):
+    settings.ADMINS = ["admins@x.example" if django.VERSION >= (6,) else ("Admins", "admins@x.example")]
+    delegate("work", lambda step: raises(flows.PermanentError(f"Nobody answers for {step.record.pk}."))(step))
+    publish("work:")
+    for _ in range(3):
+        flows.start("Flow", Invoice.objects.create())
+    advance()
+    (message,) = mailoutbox
+    assert (Incident.objects.open().count(), message.to) == (3, ["admins@x.example"])
+    assert "has stalled with code 0: PermanentError: Nobody answers" in message.subject
+    assert "test_failure.py" in message.body
 
 
 def test_a_loop_through_calls_is_stopped_by_the_step_limit(invoice, delegate, settings):

@@ -138,6 +138,19 @@ def test_a_long_fan_out_uses_one_connection_and_outlasts_the_time_limit(invoice,
     assert (len({message["To"] for message in smtp.messages}), len(smtp.messages), len(smtp.peers)) == (450, 450, 1)
 
 
+def test_a_server_that_limits_its_connections_fails_no_row(invoice, smtp):
+    accept = smtp.handle_DATA
+
+    async def accept_two(server, session, envelope):
+        session.count = getattr(session, "count", 0) + 1
+        return "421 Too many messages" if session.count > 2 else await accept(server, session, envelope)
+
+    smtp.handle_DATA = accept_two
+    Recipient.objects.bulk_create(Recipient(invoice=invoice, email=f"{n}@x.example") for n in range(5))
+    assert run(invoice, FAN_OUT).history.last().message == "5 sent, 0 skipped, 0 failed"
+    assert (len(smtp.messages), len(smtp.peers)) == (5, 3)
+
+
 class Dying:
     """Stands for a worker that is killed during its third send."""
 

@@ -1,0 +1,88 @@
+"""Runs the manual's examples, page by page and in order, with the tests' shop standing in for `billing`."""
+
+import re
+import sys
+import unittest
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from django.db import transaction
+
+import flows
+from flows.models import ProcessInstance
+from flows.registry import registry
+from flows.testing import advance
+from tests.shop import models
+from tests.support import fresh, publish
+
+DOCS = Path(__file__).parents[1] / "docs"
+
+pytestmark = pytest.mark.django_db
+
+
+class Partner:
+    reply = SimpleNamespace(declined=False, id="R1", token="t")
+
+    def register(self, number, region, key):
+        return self.reply
+
+    async def look_up(self, number):
+        return SimpleNamespace(id=f"found {number}")
+
+
+@pytest.fixture
+def run_page(monkeypatch):
+    monkeypatch.setitem(sys.modules, "billing", SimpleNamespace(partner=Partner()))
+    monkeypatch.setitem(sys.modules, "billing.models", models)
+    monkeypatch.setattr(registry, "models", dict(registry.models))
+
+    def run(page):
+        names = {"__name__": page}
+        examples = re.findall(r"```(python|yaml)\n(.*?)```", (DOCS / page).read_text("utf-8"), re.DOTALL)
+        assert examples
+        for language, text in examples:
+            flows.publish(text) if language == "yaml" else exec(compile(text, page, "exec"), names)
+        return names
+
+    return run
+
+
+def test_records(run_page):
+    run_page("records.md")
+    publish("issue: setField: status, value: issued")
+    instance = flows.start("Flow", models.Invoice.objects.create())
+    advance()
+    assert "needs a customer" in instance.incidents.get().message
+
+
+def test_delegates(run_page):
+    run_page("delegates.md")
+    invoice = models.Invoice.objects.create(number="7", reminders=3)
+    advance()
+    assert (fresh(invoice).reference, ProcessInstance.objects.get().vars) == ("R1", {"token": "t"})
+    publish("flag_old_invoices:", "fetch_reference:")
+    flows.start("Flow", invoice)
+    advance()
+    assert (fresh(invoice).urgent, fresh(invoice).reference) == (True, "found 7")
+
+
+def test_python(run_page):
+    run_page("python.md")
+    assert ProcessInstance.objects.live().count() == 2
+
+
+def test_outages(run_page, delegate):
+    delegate("upload")
+    run_page("outages.md")
+    assert ProcessInstance.objects.get().definition.version == 2
+
+
+def test_testing(run_page, mailoutbox):
+    case = run_page("testing.md")["DeliveryTests"]
+    names = unittest.defaultTestLoader.getTestCaseNames(case)
+    assert len(names) == 2
+    for name in names:
+        with transaction.atomic():
+            getattr(case(name), name)()
+            transaction.set_rollback(True)
