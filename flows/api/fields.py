@@ -72,8 +72,8 @@ def name(**options: Any) -> serializers.CharField:
     return serializers.CharField(max_length=NAME_LENGTH, **options)
 
 
-def number(**options: Any) -> serializers.IntegerField:
-    return serializers.IntegerField(**{"min_value": -LARGEST, "max_value": LARGEST} | options)
+def number(*, min_value: int = -LARGEST, **options: Any) -> serializers.IntegerField:
+    return serializers.IntegerField(min_value=min_value, max_value=LARGEST, **options)
 
 
 def one_of(component: str, values: Iterable[str], **options: Any) -> Any:

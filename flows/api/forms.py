@@ -51,7 +51,7 @@ def form_of(task: UserTask, user: Any) -> dict[str, Any] | None:
     paths |= {field.name: (field,) for field in form.editable if (field,) not in paths.values()}
     record, rows, shown = task.instance.record, Rows(), []
     for name, path in paths.items():
-        if record and (is_own or all(may_view(user, model) for model in _models_along(record, path))):
+        if record is not None and (is_own or all(may_view(user, model) for model in _models_along(record, path))):
             editable = len(path) == 1 and path[0] in form.editable
             shown.append({"name": name, "editable": editable, **_described(rows, record, path)})
     return {"name": form.name, "actions": form.actions, "fields": shown}
@@ -65,12 +65,12 @@ def _described(rows: Rows, record: Model, path: Path) -> dict[str, Any]:
     row: Model | None = record
     *relations, field = path
     for relation in relations:
-        row = row and rows.follow(row, relation)
+        row = None if row is None else rows.follow(row, relation)
     value = getattr(row, field.attname, None)
     choices = [] if field.is_relation else field.flatchoices
     if field.is_relation:
-        related = row and rows.follow(row, field)
-        display = name_of(related) if related else None
+        related = None if row is None else rows.follow(row, field)
+        display = None if related is None else name_of(related)
     else:
         display = next((label for choice, label in choices if choice == value), None)
     return {
@@ -96,4 +96,4 @@ def _as_json(field: Field[Any, Any], row: Model | None, value: Any) -> Any:
             return value.isoformat()
         case timedelta():
             return duration_iso_string(value)
-    return field.value_to_string(row) if row else str(value)
+    return str(value) if row is None else field.value_to_string(row)

@@ -26,7 +26,7 @@ class Retryable(serializers.BooleanField):
 
 class IncidentSummarySerializer(fields.Output):
     id = serializers.IntegerField()
-    instance = serializers.IntegerField(source="instance_id")  # type: ignore[assignment]
+    instance = serializers.IntegerField(source="instance_id")
     process = serializers.CharField()
     step = serializers.CharField()
     record = RecordField(source="instance", allow_null=True)

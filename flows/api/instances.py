@@ -100,7 +100,7 @@ class Instances(FlowView):
         "instances_start",
         needs=[START],
         body=StartSerializer,
-        returns={201: InstanceSerializer},
+        returns={201: InstanceSummarySerializer},
         parameters=[OpenApiParameter("Idempotency-Key", str, "header", description="Repeating it starts only once.")],
     )
     def post(self, request: Request, body: Mapping[str, Any]) -> Response:
@@ -113,7 +113,8 @@ class Instances(FlowView):
             business_key=body.get("business_key"),
             idempotency_key=request.headers.get("Idempotency-Key"),
         )
-        return self.show(InstanceSerializer, _with_steps(ProcessInstance.objects.all()).get(pk=started.pk), 201)
+        # No vars: by repeating a key, someone who may only start could read what the steps have stored since.
+        return self.show(InstanceSummarySerializer, _with_steps(ProcessInstance.objects.all()).get(pk=started.pk), 201)
 
 
 class Instance(FlowView):
@@ -133,10 +134,11 @@ class History(FlowView):
 
 def _with_steps(rows: QuerySet[ProcessInstance]) -> QuerySet[ProcessInstance]:
     # Prefetched and not joined, so that the page's own query keeps a plan on one table.
-    return rows.defer("memory").prefetch_related(
+    related: list[Any] = [
         Prefetch("definition", ProcessDefinition.objects.defer("source", "description")),
         Prefetch("tokens", Token.objects.defer("report", "data").order_by("pk")),
-    )
+    ]
+    return rows.defer("memory").prefetch_related(*related)
 
 
 def _record(process: str, key: str | None) -> Model | None:

@@ -27,7 +27,7 @@ class MigrationSerializer(ReasonSerializer):
 
 
 class MigrationRefusalSerializer(fields.Output):
-    instance = serializers.IntegerField()  # type: ignore[assignment]
+    instance = serializers.IntegerField()
     reason = serializers.CharField()
 
 

@@ -6,6 +6,7 @@ from collections import Counter
 from importlib.util import find_spec
 
 from django.http import HttpResponse
+from django.utils.log import log_response
 from drf_spectacular.types import OpenApiTypes
 from rest_framework import serializers
 from rest_framework.exceptions import NotFound
@@ -60,7 +61,11 @@ class Health(FlowView):
     def get(self, request: Request) -> Response:
         """Whether work is being done: 503 when some is overdue. Open incidents do not make it fail."""
         found = health()
-        return self.show(HealthSerializer, found, 200 if found.ok else 503)
+        response = self.show(HealthSerializer, found, 200 if found.ok else 503)
+        if not found.ok:
+            # Django would otherwise log an error, and so mail the site's admins at every probe.
+            log_response("Work is overdue: %s", request.path, response=response, request=request, level="warning")
+        return response
 
 
 class Overview(FlowView):

@@ -25,7 +25,7 @@ from flows.operations import tasks
 
 class TaskSummarySerializer(fields.Output):
     id = serializers.IntegerField()
-    instance = serializers.IntegerField(source="instance_id")  # type: ignore[assignment]
+    instance = serializers.IntegerField(source="instance_id")
     process = serializers.CharField()
     step = serializers.CharField()
     record = RecordField(source="instance", allow_null=True)
@@ -56,7 +56,7 @@ class CompletionSerializer(fields.Input):
 class TaskQuery(filters.CommonFilter, PageQuery):
     state = serializers.ChoiceField([*UserTask.State.values, "any"], default="open")
     everyone = serializers.BooleanField(default=False, help_text=f"Others' tasks too. Needs `{VIEW_TASKS}`.")
-    instance = fields.number(required=False)  # type: ignore[assignment]
+    instance = fields.number(required=False)
     step = fields.name(required=False)
     created_after = fields.Moment(required=False)
     created_before = fields.Moment(required=False)

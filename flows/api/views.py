@@ -11,6 +11,7 @@ from django.db import connections, transaction
 from django.db.models import Model, QuerySet
 from django.http import QueryDict
 from django.utils.module_loading import import_string
+from django.views.decorators.cache import never_cache
 from drf_spectacular.utils import extend_schema
 from rest_framework import exceptions
 from rest_framework.request import Request
@@ -81,8 +82,9 @@ class FlowView(CodedErrorsMixin, APIView):
 
     @classmethod
     def as_view(cls, **options: Any) -> Any:
+        # A site-wide cache would hand one user's answer to the next.
+        view = never_cache(super().as_view(**options))
         # Operations commit for themselves: a bulk action chunk by chunk, and a refusal may leave a cancellation.
-        view = super().as_view(**options)
         for database in settings.DATABASES:
             view = transaction.non_atomic_requests(database)(view)
         return view

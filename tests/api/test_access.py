@@ -63,6 +63,15 @@ def test_head_is_as_closed_as_get(db):
     assert client_for(person("user")).head(ROOT + "instances/").status_code == 403
 
 
+def test_a_site_wide_cache_keeps_no_answer(db, settings):
+    cache = "django.middleware.cache.{}CacheMiddleware".format
+    settings.MIDDLEWARE = [cache("Update"), *settings.MIDDLEWARE, cache("FetchFrom")]
+    operator = Client()
+    operator.force_authenticate(person("operator", is_superuser=True))
+    operator.read("instances/")
+    Client().read("instances/", 403)
+
+
 def test_a_session_needs_its_csrf_token(db):
     client = Client(enforce_csrf_checks=True)
     client.force_login(person("operator", is_superuser=True))

@@ -19,8 +19,8 @@ def test_starting_and_reading(api, invoice):
     asked = {"process": "Flow", "record": invoice.pk, "vars": {"region": "eu", "password": "hunter2"}}
     started = api.send("instances/", asked, 201)
 
-    assert started == api.read(f"instances/{started['id']}/")
-    assert started["vars"] == {"region": "eu", "password": "********"}
+    assert api.read(f"instances/{started['id']}/") == started | {"vars": {"region": "eu", "password": "********"}}
+    assert "vars" not in started
     assert started["record"] == {"model": "shop.invoice", "key": str(invoice.pk), "name": "Invoice A-1"}
     assert [(step["step"], step["state"]) for step in started["steps"]] == [("work", "ready")]
 

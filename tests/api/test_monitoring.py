@@ -19,7 +19,7 @@ def scrape(client):
     return {(sample.name, *sample.labels.values()): sample.value for family in families for sample in family.samples}
 
 
-def test_a_probe_fails_while_work_is_overdue(stall, invoice):
+def test_a_probe_fails_while_work_is_overdue(stall, invoice, caplog):
     person("probe", "monitor_processinstance")
     probe = Client(headers={"Authorization": "Basic " + b64encode(b"probe:probe").decode()})
     stall()
@@ -31,6 +31,7 @@ def test_a_probe_fails_while_work_is_overdue(stall, invoice):
     ailing = probe.read("health/", 503)
     assert (ailing["ok"], ailing["oldest_overdue_seconds"] >= 600) == (False, True)
     assert ailing["worker_seen_at"]
+    assert [record.levelname for record in caplog.records if record.name == "django.request"] == ["WARNING"]
     probe.read("instances/", 403)
 
 

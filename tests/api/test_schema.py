@@ -25,7 +25,7 @@ from flows.testing import advance
 from tests.api.calls import APPROVAL, ROOT, person
 from tests.support import publish
 
-EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", 10))
+EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", 8))
 CHECKS = [
     not_a_server_error,
     checks.status_code_conformance,

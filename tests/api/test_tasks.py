@@ -78,6 +78,19 @@ def test_bad_values_name_their_field(clerk, task, values):
     assert fresh(task).state == "open"
 
 
+def test_a_json_number_is_a_decimal_as_it_was_typed(clerk, task, invoice):
+    clerk.send(f"tasks/{task.pk}/complete/", {"action": "approve", "values": {"total": 99.95}})
+    assert str(fresh(invoice).total) == "99.95"
+
+
+@pytest.mark.parametrize("values", [{"reminders": 1.5}, {"reminders": True}, {"note": ["a"]}], ids=str)
+def test_a_value_of_another_type_is_not_bent_to_fit(clerk, invoice, values):
+    flows.publish(APPROVAL.replace("editable: [", "editable: [reminders, note, "))
+    instance = flows.start("Approval", invoice)
+    advance()
+    clerk.send(f"tasks/{instance.tasks.get().pk}/complete/", {"action": "approve", "values": values}, 400)
+
+
 def test_a_claim_takes_the_task_from_the_other_inboxes(clerk, task):
     colleague = client_for(person("colleague", group="Finance"))
     assert clerk.send(f"tasks/{task.pk}/claim/")["claimed_by"] == "clerk"
