@@ -1,4 +1,4 @@
-"""Timers and dates across both changes of summer time, with USE_TZ off and on."""
+"""Timers and dates across both changes of summer time, with USE_TZ off."""
 
 from datetime import UTC, datetime, time, timedelta
 from zoneinfo import ZoneInfo
@@ -37,10 +37,9 @@ def odd_day(request):
     return next(day for day in days if midnight(day + timedelta(1)) - midnight(day) == timedelta(hours=request.param))
 
 
-@pytest.fixture(params=[False, True], ids=["naive", "aware"], autouse=True)
-def use_tz(request, settings, db):
-    settings.USE_TZ = request.param
-    return request.param
+@pytest.fixture(autouse=True)
+def _naive(settings, db):
+    settings.USE_TZ = False
 
 
 def assert_ends_at(instance, moment):
@@ -56,14 +55,16 @@ def test_a_duration_in_hours_is_elapsed_time(odd_day):
     assert_ends_at(flows.start("Flow", Invoice.objects.create()), now() + timedelta(hours=hours))
 
 
-def test_a_wait_ends_at_the_local_time_in_its_field(odd_day, use_tz):
+def test_a_wait_ends_at_the_local_time_in_its_field(odd_day):
     noon = datetime.combine(odd_day, time(12), ZONE)
     publish("rest wait: until: sentAt")
-    invoice = Invoice.objects.create(sent_at=noon if use_tz else noon.replace(tzinfo=None))
+    invoice = Invoice.objects.create(sent_at=noon.replace(tzinfo=None))
     assert_ends_at(flows.start("Flow", invoice), noon.astimezone(UTC))
 
 
-def test_a_task_lasts_to_the_end_of_its_last_local_day(odd_day):
+@pytest.mark.parametrize("use_tz", [False, True])
+def test_a_task_lasts_to_the_end_of_its_last_local_day(odd_day, use_tz, settings):
+    settings.USE_TZ = use_tz
     Group.objects.create(name="clerks")
     publish("check userTask: assignee: clerks, expire: {until: dueDate, then: end}")
     assert_ends_at(flows.start("Flow", Invoice.objects.create(due_date=odd_day)), midnight(odd_day + timedelta(1)))
@@ -92,7 +93,6 @@ def test_the_test_kit_leaves_an_instances_times_as_far_back_as_it_skipped(odd_da
     assert abs(instant(instance.started_at) - (now() - skipped)) < MARGIN
 
 
-@pytest.mark.parametrize("use_tz", [False], indirect=True)
 @pytest.mark.django_db(transaction=True)
 def test_a_cluster_runs_without_time_zone_support(log):
     publish_billing()

@@ -1,0 +1,318 @@
+"""What the language and the promises say that one instance does. It shares no code with the engine.
+
+Time is in minutes. A method that an operator or the site calls returns False where the engine is to refuse.
+"""
+
+from collections import Counter
+from copy import deepcopy
+from dataclasses import dataclass, field
+
+from tests.model.plans import FIELDS, Step
+
+HOUR = 60
+DEFAULT_RETRIES, DEFAULT_HOURS, RETRY_AFTER_HOURS = 2, 1, 4
+_WAITS = ("timer", "until", "event", "task")
+
+
+@dataclass(eq=False)
+class Path:
+    step: Step
+    #: Stands for the idempotency key.
+    visit: int
+    #: The path that waits at the parallel step for this one.
+    parent: "Path | None" = None
+    state: str = "ready"
+    due: int | None = None
+    timeout: int | None = None
+    answered: bool = False
+    attempts: int = 0
+    spent: int = 0
+    #: The latest failure on this visit, and the one that routed the path.
+    failure: str = ""
+    error: str = ""
+    #: At a compensate step, the completed call that it is undoing: (step, visit).
+    undoing: tuple | None = None
+
+
+@dataclass
+class Surroundings:
+    """What the instances share."""
+
+    now: int = 0
+    #: Names of paused steps. The empty one is the whole process.
+    paused: set = field(default_factory=set)
+
+
+class Instance:
+    def __init__(self, plan, surroundings, *, offset, version, deadline, finished_at):
+        self.plan, self.around, self.offset, self.version, self.deadline = plan, surroundings, offset, version, deadline
+        #: Tells when a visit's call really succeeded, since the order among branches is the engine's to choose.
+        self.finished_at = finished_at
+        self.record = dict.fromkeys(FIELDS, "") | {"status": "draft", "urgent": False, "total": 0}
+        self.visits, self.paths, self.is_cancelled = 0, [], False
+        #: By step, and by ("undo", step): each call's (visit, attempt, outcome).
+        self.calls = {}
+        self.undone, self.undoable, self.has_compensated = [], [], False
+        self.kept, self.routed, self.has_caught, self.left = set(), {}, False, Counter()
+        self._enter(plan.first)
+
+    @property
+    def state(self):
+        if self.is_cancelled:
+            return "cancelled"
+        return "stalled" if self.at("stalled") else "running" if self.paths else "completed"
+
+    @property
+    def is_live(self):
+        return self.state in ("running", "stalled")
+
+    def at(self, *states, kind=None):
+        return [path for path in self.paths if path.state in states and kind in (None, path.step.kind)]
+
+    def movable(self):
+        return [path for path in self.paths if self._is_due(path) and not self._is_paused(path)]
+
+    def settle(self):
+        while movable := self.movable():
+            if not self._abort_if_void():
+                self._move(movable[0])
+        for path in self.at("retrying"):
+            if self._is_due(path):
+                path.state = "ready"
+
+    # The site
+
+    def pay(self):
+        waiting = {path.step.id: path for path in self.at("waiting", kind="event")}
+        self.kept |= {step.id for step in self.plan.steps.values() if step.kind == "event"} - waiting.keys()
+        for path in waiting.values():
+            path.answered |= not self._is_due(path)
+
+    def complete(self, path):
+        if self._is_past(path.due) or self._meets_refusal(path):
+            return False
+        self.kept.clear()
+        self._leave(path, "next")
+        return True
+
+    def void(self, *, quietly=False):
+        self.record["status"] = "void"
+        if not quietly:
+            self._abort_if_void()
+
+    def delete(self):
+        if self.is_live and self.plan.refuses_delete:
+            return False
+        self.cancel()
+        self.record = None
+        return True
+
+    # The operator
+
+    def retry(self, paths):
+        for path in paths:
+            path.spent = 0 if path.state == "stalled" else path.spent
+            path.state = "ready"
+        return bool(paths)
+
+    def skip(self, paths):
+        for path in paths:
+            if path.undoing:
+                self._next_undo(path)
+            else:
+                self._leave(path, "next")
+        return bool(paths)
+
+    def take_error_route(self, paths):
+        paths = [path for path in paths if "onError" in path.step.routes]
+        for path in paths:
+            self._route(path, "onError")
+        return bool(paths)
+
+    def cancel(self):
+        had_paths, self.paths = bool(self.paths), []
+        self.is_cancelled |= had_paths
+        return had_paths
+
+    def migrate(self):
+        if not self.is_live or self.version == 2:
+            return False
+        self.version = 2
+        return True
+
+    @property
+    def is_rerun_specified(self):
+        """Nothing says whether a catch is an error route, or which of two failures in a loop comes first."""
+        return self.record and not self.has_caught and not (self.plan.loops and len(self.routed) > 1)
+
+    def rerun(self):
+        if self.state != "completed" or not self.routed or self.has_compensated:
+            return False
+        downstream = {step_id for failed in self.routed for step_id in self._after(failed) - {failed}}
+        forks = {}
+
+        def waiting_at(fork_id):
+            if fork_id and fork_id not in forks:
+                forks[fork_id] = self._enter(fork_id, waiting_at(self.plan.steps[fork_id].fork), state="forked")
+            return forks.get(fork_id)
+
+        for step_id, failed in self.routed.items():
+            if step_id not in downstream:
+                path = self._enter(step_id, waiting_at(failed.step.fork))
+                path.visit, path.attempts = failed.visit, failed.attempts
+        self.routed = {}
+        return True
+
+    # Moving
+
+    def _is_past(self, moment):
+        return moment is not None and moment <= self.around.now
+
+    def _is_due(self, path):
+        is_timed = path.state in ("waiting", "retrying")
+        return path.state == "ready" or (
+            is_timed and (path.answered or any(map(self._is_past, (path.due, path.timeout))))
+        )
+
+    def _is_paused(self, path):
+        """A wait that has begun still ends, and what follows it is held."""
+        return path.state != "waiting" and bool(self.around.paused & {"", self.plan.name(path.step.id, self.version)})
+
+    def _abort_if_void(self):
+        if not (self.plan.aborts and self.is_live and self.record["status"] == "void"):
+            return False
+        self.cancel()
+        if self.plan.abort_step:
+            self._enter(self.plan.abort_step)
+        return True
+
+    def _enter(self, step_id, parent=None, **details):
+        self.visits += 1
+        self.paths.append(Path(self.plan.steps[step_id], self.visits, parent, **details))
+        return self.paths[-1]
+
+    def _leave(self, path, outlet):
+        self.paths.remove(path)
+        self.left[path.step.id] += 1
+        self.kept.discard(path.step.id)
+        target = path.step.routes[outlet]
+        if target in self.plan.steps:
+            self._enter(target, path.parent, error=path.error)
+        elif path.parent and not any(other.parent is path.parent for other in self.paths):
+            self._leave(path.parent, "next")
+
+    def _move(self, path):
+        step = path.step
+        if step.kind in _WAITS:
+            self._wait(path)
+        elif step.kind == "call":
+            if self._attempt(path, step, step.id, step.script):
+                self.routed.pop(step.id, None)
+                self.undoable += [(step, path.visit)] * step.undo
+                self._leave(path, "next")
+        elif step.kind == "compensate":
+            self._compensate(path)
+        elif step.kind == "fork":
+            path.state = "forked"
+            for branch in step.branches:
+                self._enter(branch, path)
+        elif outlet := self._compute(step, path.error):
+            self._leave(path, outlet)
+        else:
+            path.state = "stalled"
+
+    def _compute(self, step, error):
+        """Apply a setter or a decision. Gives the outlet, or None if the shop's gate refuses."""
+        record = self.record
+        if step.kind == "decision":
+            holds = record[step.field] == f"{step.value}{self.version}" if step.field else record["urgent"]
+            return "then" if holds else "else"
+        if step.kind != "approve":
+            record[step.field] = error if step.kind == "record" else f"{step.value}{self.version}"
+        elif record["total"] <= 0 and record["status"] != "approved":
+            return None
+        else:
+            record["status"] = "approved"
+        return "next"
+
+    def _meets_refusal(self, task):
+        """Whether a gate refuses in what the person's own request would run, which is all that calls nothing."""
+        trial, task = deepcopy((self, task), {id(shared): shared for shared in (self.plan, *self.plan.steps.values())})
+        trial.kept.clear()
+        trial._leave(task, "next")
+        while inline := [path for path in trial.movable() if path.step.kind != "call" and not path.undoing]:
+            trial._move(inline[0])
+        return len(trial.at("stalled")) > len(self.at("stalled"))
+
+    def _wait(self, path):
+        step = path.step
+        if path.state == "ready":
+            path.state, later = "waiting", self.around.now + step.hours * HOUR
+            if step.kind in ("timer", "until") or "expire" in step.routes:
+                path.due = self.deadline if step.kind in ("until", "task") else later
+            path.timeout = later if "timeout" in step.routes else None
+            path.answered = step.id in self.kept
+        elif path.answered:
+            self._leave(path, "next")
+        elif self._is_past(path.timeout) and (path.due is None or path.timeout < path.due):
+            path.timeout = None
+            self._enter(step.routes["timeout"])
+        else:
+            self._leave(path, "expire" if "expire" in step.routes else "next")
+
+    def _compensate(self, path):
+        if path.undoing:
+            step, visit = path.undoing
+            if self._attempt(path, step, ("undo", step.id), step.undo_script):
+                self.undone.append((step.id, visit))
+                self._next_undo(path)
+        elif self.undoable:
+            self.undoable.sort(key=lambda done: self.finished_at(self, *done))
+            path.undoing, self.has_compensated = self.undoable.pop(), True
+        else:
+            self._leave(path, "next")
+
+    def _next_undo(self, path):
+        self.paths.remove(path)
+        self._enter(path.step.id, error=path.error)
+
+    def _attempt(self, path, step, name, script):
+        made = self.calls.setdefault(name, [])
+        outcome = outcome_of(script, self.offset + len(made))
+        made.append((path.visit, path.attempts + 1, outcome))
+        if outcome in ("ok", "conflict"):
+            return outcome == "ok"
+        path.attempts, path.spent, path.failure = path.attempts + 1, path.spent + 1, f"{step.id}#{len(made)}"
+        routes = {} if path.undoing else step.routes
+        retries = step.retries or (0 if "onError" in routes else DEFAULT_RETRIES)
+        if outcome in ("fault", "later") and path.spent <= retries:
+            hours = step.hours * step.backoff ** (path.spent - 1) if step.retries else DEFAULT_HOURS
+            path.state = "retrying"
+            path.due = self.around.now + HOUR * (RETRY_AFTER_HOURS if outcome == "later" else hours)
+        elif (outlet := {"Declined": "catch", "Unheard": None}.get(outcome, "onError")) in routes:
+            self._route(path, outlet)
+        else:
+            path.state = "stalled"
+        return False
+
+    def _route(self, path, outlet):
+        self.has_caught |= outlet == "catch"
+        self.routed[path.step.id], path.error = path, path.failure
+        self._leave(path, outlet)
+
+    def _after(self, step_id):
+        """Every step that can follow this one."""
+        found, frontier = set(), [step_id]
+        while frontier:
+            step = self.plan.steps[frontier.pop()]
+            targets, inside = {*step.routes.values(), *step.branches}, step
+            while inside.fork:
+                inside = self.plan.steps[inside.fork]
+                targets.add(inside.routes["next"])
+            frontier += (targets & self.plan.steps.keys()) - found
+            found |= targets
+        return found
+
+
+def outcome_of(script, position):
+    return script[position] if position < len(script) else "ok"
