@@ -1,0 +1,112 @@
+"""What an operator can do to rows, and the words for each."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from django.utils.translation import gettext_lazy as _
+from django.utils.translation import ngettext_lazy
+
+from flows.admin.base import Visit
+from flows.admin.lists import Listing
+from flows.operations import interventions, reruns
+from flows.operations.base import Report
+
+if TYPE_CHECKING:
+    from django.utils.functional import _StrOrPromise as Text
+
+
+@dataclass(frozen=True, kw_only=True)
+class Action:
+    key: str
+    title: Text
+    permission: str
+    operation: Callable[..., Report]
+    #: Both take `count`, to choose the plural, and `number`, to show.
+    question: Text
+    outcome: Text
+    effect: Text
+    is_drastic: bool = False
+
+
+_ACTIONS = (
+    Action(
+        key="retry",
+        title=_("Retry now"),
+        permission="retry_incident",
+        operation=interventions.retry,
+        question=ngettext_lazy("Retry %(number)s step?", "Retry %(number)s steps?", "count"),
+        outcome=ngettext_lazy("Queued %(number)s retry.", "Queued %(number)s retries.", "count"),
+        effect=_("Each is queued for a worker, under the same idempotency key. A stalled step gets its attempts anew."),
+    ),
+    Action(
+        key="skip",
+        title=_("Skip the step"),
+        permission="skip_incident",
+        operation=interventions.skip,
+        question=ngettext_lazy("Skip %(number)s step?", "Skip %(number)s steps?", "count"),
+        outcome=ngettext_lazy(
+            "Skipped %(number)s step, and queued what follows.",
+            "Skipped %(number)s steps, and queued what follows.",
+            "count",
+        ),
+        effect=_("Its work is not done, and the process goes on as if it had been. This cannot be undone."),
+        is_drastic=True,
+    ),
+    Action(
+        key="route",
+        title=_("Take the error route"),
+        permission="route_incident",
+        operation=interventions.take_error_route,
+        question=ngettext_lazy(
+            "Send %(number)s step down its error route?", "Send %(number)s steps down their error routes?", "count"
+        ),
+        outcome=ngettext_lazy("Queued %(number)s error route.", "Queued %(number)s error routes.", "count"),
+        effect=_("The step gives up now and follows its onError. A step that has none is left alone."),
+        is_drastic=True,
+    ),
+    Action(
+        key="rerun",
+        title=_("Run again"),
+        permission="rerun_processinstance",
+        operation=reruns.rerun,
+        question=ngettext_lazy(
+            "Run %(number)s instance again from its failed step?",
+            "Run %(number)s instances again from their failed steps?",
+            "count",
+        ),
+        outcome=ngettext_lazy(
+            "Queued %(number)s instance to run again.", "Queued %(number)s instances to run again.", "count"
+        ),
+        effect=_(
+            "Only an instance that ended on an error route runs again. "
+            "One that has compensated, or needs an erased secret, is left alone."
+        ),
+    ),
+    Action(
+        key="cancel",
+        title=_("Cancel instance"),
+        permission="cancel_processinstance",
+        operation=interventions.cancel,
+        question=ngettext_lazy("Cancel %(number)s instance?", "Cancel %(number)s instances?", "count"),
+        outcome=ngettext_lazy("Cancelled %(number)s instance.", "Cancelled %(number)s instances.", "count"),
+        effect=_("Its tasks, timers, retries and incidents end with it. The record stays. This cannot be undone."),
+        is_drastic=True,
+    ),
+)
+ACTIONS = {action.key: action for action in _ACTIONS}
+
+
+def allowed(visit: Visit, listing: Listing) -> list[Action]:
+    return [ACTIONS[key] for key in listing.actions if visit.may(ACTIONS[key].permission)]
+
+
+def buttons(visit: Visit, listing: Listing, pk: int, keys: tuple[str, ...] | None = None) -> list[dict[str, Any]]:
+    """Links to the confirmation of each action that the user may take on one row."""
+    return [
+        {"action": action, "url": visit.errand("act", list=listing.key, action=action.key, id=pk)}
+        for action in allowed(visit, listing)
+        if keys is None or action.key in keys
+    ]

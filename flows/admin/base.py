@@ -1,0 +1,137 @@
+"""What every page shares: its place in the site, who may open it, and how it reports a refusal."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any
+
+from django.contrib import admin, messages
+from django.core.exceptions import PermissionDenied
+from django.db import transaction
+from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
+from django.template.response import TemplateResponse
+from django.urls import URLPattern, path, reverse
+from django.utils.http import url_has_allowed_host_and_scheme, urlencode
+from django.utils.translation import gettext as _
+
+from errorcodes import EngineError
+from flows.models.base import alias
+
+if TYPE_CHECKING:
+    ModelAdmin = admin.ModelAdmin[Any]
+else:
+    ModelAdmin = admin.ModelAdmin
+
+VIEW_INCIDENTS = "view_incident"
+VIEW_INSTANCES = "view_processinstance"
+VIEW_DEFINITIONS = "view_processdefinition"
+PUBLISH = "publish_processdefinition"
+PAUSE = "pause_processdefinition"
+VIEW_ANY = (VIEW_INCIDENTS, VIEW_INSTANCES, VIEW_DEFINITIONS)
+
+
+class Visit:
+    """One request to one admin site."""
+
+    def __init__(self, site: admin.AdminSite, request: HttpRequest) -> None:
+        self.site, self.request = site, request
+        self.user: Any = request.user
+
+    def may(self, *permissions: str) -> bool:
+        """Whether the user has any of them."""
+        return any(self.user.has_perm(f"flows.{permission}") for permission in permissions)
+
+    def require(self, *permissions: str) -> None:
+        if not self.may(*permissions):
+            raise PermissionDenied
+
+    def url(self, name: str, /, *args: Any, **query: Any) -> str:
+        address = reverse(f"admin:flows_{name}", args=args, current_app=self.site.name)
+        given = {key: value for key, value in query.items() if value not in (None, "")}
+        return f"{address}?{urlencode(given, doseq=True)}" if given else address
+
+    def errand(self, name: str, /, **query: Any) -> str:
+        """The address of a page that comes back to this one when it is done."""
+        return self.url(name, **query, next=self.request.get_full_path())
+
+    @property
+    def origin(self) -> str:
+        """Where an errand began."""
+        asked = self.request.GET.get("next", "")
+        if asked.startswith("/") and asked.isprintable() and url_has_allowed_host_and_scheme(asked, None):
+            return asked
+        return self.url("overview") if self.may(*VIEW_ANY) else reverse("admin:index", current_app=self.site.name)
+
+    def go_back(self) -> HttpResponse:
+        return HttpResponseRedirect(self.origin)
+
+    def say(self, text: str, level: int = messages.SUCCESS) -> None:
+        messages.add_message(self.request, level, text)
+
+    def say_refused(self, error: EngineError) -> None:
+        self.say(refusal_text(error), messages.ERROR)
+
+    def render(self, template: str, section: str, title: Any, /, **context: Any) -> TemplateResponse:
+        self.request.current_app = self.site.name
+        shared = {**self.site.each_context(self.request), "title": title, **self.navigation(section)}
+        return TemplateResponse(self.request, f"admin/flows/{template}.html", shared | context)
+
+    def navigation(self, current: str) -> dict[str, Any]:
+        sections = [
+            ("overview", _("Overview"), VIEW_ANY),
+            ("incident_changelist", _("Stalled records"), (VIEW_INCIDENTS,)),
+            ("processinstance_changelist", _("Instances"), (VIEW_INSTANCES,)),
+            ("processdefinition_changelist", _("Definitions"), (VIEW_DEFINITIONS, PUBLISH)),
+            ("breaker_changelist", _("Breakers and pauses"), (*VIEW_ANY, PAUSE)),
+            ("usertask_changelist", _("Inbox"), ()),
+            ("codes", _("Codes"), ()),
+        ]
+        links = [
+            {"title": title, "url": self.url(name), "is_current": name.partition("_")[0] == current}
+            for name, title, needed in sections
+            if not needed or self.may(*needed)
+        ]
+        return {"visit": self, "sections": links, "section": next((s for s in links if s["is_current"]), None)}
+
+
+def refusal_text(error: EngineError) -> str:
+    return _("%(message)s (code %(code)s)") % {"message": error.message, "code": error.code}
+
+
+#: The address, the URL's name after "flows_", and a view that takes a Visit.
+Page = tuple[str, str, Callable[..., HttpResponse]]
+
+
+class Pages(ModelAdmin):
+    """A model's pages. They replace the stock views, so that nothing of the engine's is edited or deleted by hand."""
+
+    pages: Iterable[Page] = ()
+    #: Any one of these permissions lists the model in the site's index. With none, every staff user has it.
+    listed_for: tuple[str, ...] = ()
+
+    def get_urls(self) -> list[URLPattern]:
+        return [path(route, self._served(view), name=f"flows_{name}") for route, name, view in self.pages]
+
+    def _served(self, view: Callable[..., HttpResponse]) -> Callable[..., HttpResponse]:
+        def serve(request: HttpRequest, **kwargs: Any) -> HttpResponse:
+            return view(Visit(self.admin_site, request), **kwargs)
+
+        # Operations make their own transactions, and a bulk one commits as it goes.
+        return transaction.non_atomic_requests(using=alias())(self.admin_site.admin_view(serve))
+
+    def has_module_permission(self, request: HttpRequest) -> bool:
+        return self.has_view_permission(request)
+
+    def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        if not self.listed_for:
+            return self.admin_site.has_permission(request)
+        return Visit(self.admin_site, request).may(*self.listed_for)
+
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        return False
+
+    def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False
+
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return False

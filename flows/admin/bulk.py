@@ -1,0 +1,140 @@
+"""Confirms an action with its exact count, applies it to what was counted, and says what came of it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from django import forms
+from django.contrib import messages
+from django.db.models import Count, Max, QuerySet
+from django.http import HttpResponse, HttpResponseRedirect
+from django.utils.translation import gettext as _
+from django.utils.translation import gettext_lazy, ngettext
+
+from errorcodes import EngineError
+from flows.admin import causes, records
+from flows.admin.actions import ACTIONS, Action
+from flows.admin.base import VIEW_INCIDENTS, VIEW_INSTANCES, Visit
+from flows.admin.paging import LARGEST_ID, number
+from flows.admin.selection import BadSelection, Selection, refusing_bad_selections
+from flows.models import ProcessInstance, Token, clock
+from flows.operations.base import REASON_LENGTH, Progress, Report
+
+_SHOWN = 5
+_LATEST_MOMENT = 2**35
+
+
+class ReasonForm(forms.Form):
+    reason = forms.CharField(
+        label=gettext_lazy("Reason"), required=False, max_length=REASON_LENGTH, widget=forms.Textarea({"rows": 2})
+    )
+
+
+class Confirmation(ReasonForm):
+    """Carries what was counted, so that rows which came later, or came back, are not acted on."""
+
+    count = forms.IntegerField(min_value=0, widget=forms.HiddenInput)
+    highest = forms.IntegerField(min_value=0, max_value=LARGEST_ID, widget=forms.HiddenInput)
+    moment = forms.FloatField(min_value=0, max_value=_LATEST_MOMENT, widget=forms.HiddenInput)
+
+    def rows(self, selection: Selection, *, ended: bool = False) -> QuerySet[Any]:
+        return selection.as_counted(self.cleaned_data["highest"], self.cleaned_data["moment"], ended=ended)
+
+
+def count_now(rows: QuerySet[Any]) -> dict[str, Any]:
+    """The values of a Confirmation."""
+    clock.read()
+    moment = clock.now()
+    counted = rows.aggregate(count=Count("*"), highest=Max("pk"))
+    return {"count": counted["count"], "highest": counted["highest"] or 0, "moment": moment}
+
+
+@refusing_bad_selections
+def act(visit: Visit) -> HttpResponse:
+    action = ACTIONS.get(visit.request.GET.get("action", ""))
+    if action:
+        visit.require(action.permission)
+    selection = Selection.chosen(visit)
+    if action is None or action.key not in selection.listing.actions:
+        raise BadSelection(_("That action does not apply to this list."))
+    if visit.request.method == "POST":
+        form = Confirmation(visit.request.POST)
+        if form.is_valid():
+            return _carry_out(visit, action, selection, form)
+        if "count" not in form.cleaned_data or form.errors.keys() - {"reason"}:
+            return HttpResponseRedirect(visit.request.get_full_path())
+        count = form.cleaned_data["count"]
+    else:
+        counted = count_now(selection.rows())
+        form, count = Confirmation(initial=counted), counted["count"]
+    if not count:
+        visit.say(_("Nothing there needs that any more."), messages.INFO)
+        return visit.go_back()
+    question = action.question % {"count": count, "number": number(count)}
+    section = "processinstance" if selection.model is ProcessInstance else "incident"
+    return visit.render(
+        "confirm",
+        section,
+        question,
+        form=form,
+        effect=action.effect,
+        button=action.title,
+        is_drastic=action.is_drastic,
+        **_examples(visit, selection, count),
+    )
+
+
+def _carry_out(visit: Visit, action: Action, selection: Selection, form: Confirmation) -> HttpResponse:
+    rows = form.rows(selection, ended=action.key == "rerun")
+    targets = ProcessInstance.objects.filter(pk__in=rows.values("instance_id")) if rows.model is Token else rows
+
+    def operate(progress: Progress) -> Report:
+        return action.operation(targets, by=visit.user, reason=form.cleaned_data["reason"], progress=progress)
+
+    return apply(visit, rows, form.cleaned_data["count"], operate, action.outcome)
+
+
+def apply(
+    visit: Visit, rows: QuerySet[Any], counted: int, operate: Callable[[Progress], Report], outcome: Any
+) -> HttpResponse:
+    matching = rows.count()
+    if matching > counted:
+        return ask_again(visit)
+    chunks: list[int] = []
+    try:
+        report = operate(chunks.append)
+    except EngineError as error:
+        visit.say_refused(error)
+        if chunks:
+            visit.say(_("It stopped after %s. The rest were left alone.") % number(sum(chunks)), messages.WARNING)
+        return visit.go_back()
+    if matching < counted:
+        report.skipped[_("It has changed since it was counted, or was not ready for this.")] += counted - matching
+    tell(visit, report, outcome)
+    return visit.go_back()
+
+
+def ask_again(visit: Visit) -> HttpResponse:
+    visit.say(_("More match now than you confirmed, so nothing was done."), messages.WARNING)
+    return HttpResponseRedirect(visit.request.get_full_path())
+
+
+def tell(visit: Visit, report: Report, outcome: Any) -> None:
+    if report.done:
+        visit.say(outcome % {"count": report.done, "number": number(report.done)})
+    for why, count in report.skipped.most_common():
+        text = ngettext("Left %(number)s alone: %(why)s", "Left %(number)s alone: %(why)s", count)
+        visit.say(text % {"number": number(count), "why": why}, messages.WARNING)
+
+
+def _examples(visit: Visit, selection: Selection, count: int) -> dict[str, Any]:
+    of_instances = selection.model is ProcessInstance
+    if not visit.may(VIEW_INSTANCES if of_instances else VIEW_INCIDENTS):
+        return {}
+    first = list(selection.rows().order_by("-pk")[:_SHOWN])
+    if of_instances:
+        links, groups = list(records.links(visit, first).values()), []
+    else:
+        links, groups = [row.record_link for row in records.instances_of(visit, first)], causes.of(selection, _SHOWN)
+    return {"examples": links, "others": max(count - len(links), 0), "causes": groups}

@@ -1,0 +1,99 @@
+"""A list's rows, grouped by what went wrong."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, cast
+
+from django.db.models import Count, Max, Min
+from django.utils.translation import gettext as _
+
+from flows.admin import actions, lists
+from flows.admin.selection import Selection
+from flows.models import Incident, Token, clock
+from flows.models.incidents import IncidentQuerySet
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cause:
+    count: int
+    process: str
+    step: str
+    code: int | None
+    #: The latest of the group's messages.
+    message: str
+    since: datetime
+    selection: Selection
+    #: The filters that narrow the selection to this group.
+    filters: dict[str, Any]
+
+    @property
+    def url(self) -> str:
+        return self.selection.url(**self.filters)
+
+    @property
+    def button(self) -> dict[str, Any] | None:
+        """Only the harmless action is one click away."""
+        visit, listing = self.selection.visit, self.selection.listing
+        action = actions.ACTIONS[listing.actions[0]]
+        if action.is_drastic or not visit.may(action.permission):
+            return None
+        query = self.selection.query | self.filters
+        return {"action": action, "url": visit.errand("act", **query, action=action.key, all=1)}
+
+
+def of(selection: Selection, limit: int) -> list[Cause]:
+    """The largest groups first."""
+    return _of_incidents(selection, limit) if selection.model is Incident else _of_tokens(selection, limit)
+
+
+def trouble_of(token: Token, listing: lists.Listing) -> str:
+    """Why a path is on this list."""
+    if listing is lists.UNFETCHED:
+        return _("No worker has fetched from the topic “%s”.") % token.topic
+    if listing is lists.OVERDUE:
+        return _("Someone keeps its record locked.") if token.blocked_since else _("No worker has taken it.")
+    if listing is lists.HELD:
+        return _("Paused.") if token.state == Token.State.PAUSED else _("The breaker “%s” is open.") % token.breaker
+    return token.message
+
+
+def _of_incidents(selection: Selection, limit: int) -> list[Cause]:
+    return [
+        Cause(
+            count=group.count,
+            process=group.example.process,
+            step=group.example.step,
+            code=group.example.code,
+            message=group.example.message,
+            since=group.since,
+            selection=selection,
+            filters={"group": group.key},
+        )
+        for group in cast(IncidentQuerySet, selection.rows()).groups(limit)
+    ]
+
+
+def _of_tokens(selection: Selection, limit: int) -> list[Cause]:
+    """A path keeps no group, so its step and code stand for the cause."""
+    keys = {"process": "instance__process", "step": "step"}
+    if selection.listing is lists.RETRYING:
+        keys["code"] = "code"
+    totals = selection.rows().values(*keys.values()).annotate(size=Count("*"), first=Min("since"), newest=Max("pk"))
+    largest = list(totals.order_by("-size", *keys.values())[:limit])
+    examples = Token.objects.defer("report", "data").in_bulk([group["newest"] for group in largest])
+    return [
+        Cause(
+            count=group["size"],
+            process=group["instance__process"],
+            step=group["step"],
+            code=group.get("code"),
+            message=trouble_of(examples[group["newest"]], selection.listing),
+            since=clock.moment(group["first"]),
+            selection=selection,
+            filters={name: group[column] for name, column in keys.items()},
+        )
+        for group in largest
+        if group["newest"] in examples
+    ]

@@ -1,0 +1,124 @@
+"""`FlowAdminMixin`: a record's flows, shown in the record's own admin."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from django.contrib import admin
+from django.db.models import Model, QuerySet
+from django.forms import Media
+from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
+from django.utils.html import format_html_join
+from django.utils.translation import gettext_lazy as _
+
+from errorcodes import coded
+from flows.admin import positions, record_flows, starting
+from flows.admin.base import VIEW_INCIDENTS, VIEW_INSTANCES, ModelAdmin, Visit
+from flows.exceptions import DeleteRefused
+from flows.hooks.deletes import refusal
+from flows.models import ProcessInstance
+from flows.models.base import atomic
+
+if TYPE_CHECKING:
+    _Base = ModelAdmin
+else:
+    _Base = object
+
+_MOST_IN_PANEL = 10
+
+
+class FlowAdminMixin(_Base):
+    """Put it before ModelAdmin. It adds a column, a filter, a panel and a start action."""
+
+    #: Fields that flows write, and that people may edit all the same.
+    flow_editable_fields: tuple[str, ...] | list[str] = ()
+
+    @property
+    def media(self) -> Any:
+        return super().media + Media(css={"all": ["flows/parts.css"]})
+
+    def get_list_display(self, request: HttpRequest) -> Any:
+        columns = list(super().get_list_display(request))
+        return columns if "flow_state" in columns else [*columns, "flow_state"]
+
+    def get_list_filter(self, request: HttpRequest) -> Any:
+        return [*super().get_list_filter(request), record_flows.FlowStateFilter]
+
+    def get_changelist_instance(self, request: HttpRequest) -> Any:
+        changelist = super().get_changelist_instance(request)
+        record_flows.attach(self.model, changelist.result_list)
+        return changelist
+
+    @admin.display(description=_("flow"))
+    def flow_state(self, record: Model) -> str:
+        latest = record_flows.latest(record)
+        pills = format_html_join(
+            " ",
+            '<span class="flows-pill is-{}" title="{}">{}{}</span>',
+            ((i.activity, i.process, f"{i.process}: " * (len(latest) > 1), i.get_activity_display()) for i in latest),
+        )
+        return pills or self.get_empty_value_display()
+
+    def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> Any:
+        written = record_flows.written_fields(request, self.model, adding=obj is None)
+        locked = [name for name in written if name not in self.flow_editable_fields]
+        return list(dict.fromkeys([*super().get_readonly_fields(request, obj), *locked]))
+
+    def render_change_form(self, request: HttpRequest, context: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
+        response: Any = super().render_change_form(request, context, *args, **kwargs)
+        record = context.get("original")
+        if record is None or context.get("is_popup") or not self.admin_site.is_registered(ProcessInstance):
+            return response
+        visit = Visit(self.admin_site, request)
+        newest = ProcessInstance.objects.for_record(record).select_related("definition").defer("vars", "memory")
+        instances = list(newest.order_by("-pk")[:_MOST_IN_PANEL])
+        here = positions.of(visit, instances)
+        response.context_data |= {
+            # Whichever template the ModelAdmin would have used gets the panel.
+            "flows_form_template": response.resolve_template(response.template_name),
+            "flows_panel": [{"instance": instance, "positions": here[instance.pk]} for instance in instances],
+            "flows_hides_causes": not visit.may(VIEW_INCIDENTS, VIEW_INSTANCES, "retry_incident"),
+        }
+        response.template_name = "admin/flows/record_form.html"
+        return response
+
+    def get_actions(self, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
+        found = super().get_actions(request, *args, **kwargs)
+        offers_actions = self.actions is not None and "_popup" not in request.GET
+        if offers_actions and Visit(self.admin_site, request).may(starting.PERMISSION):
+            found["start_flow"] = self.get_action("start_flow")
+        return found
+
+    @admin.action(description=_("Start a process for the selected %(verbose_name_plural)s"))
+    def start_flow(self, request: HttpRequest, queryset: QuerySet[Any]) -> HttpResponse | None:
+        return starting.start(Visit(self.admin_site, request), queryset)
+
+    def get_deleted_objects(self, objs: Any, request: HttpRequest) -> Any:
+        for record in objs:
+            if refused := refusal(record):
+                raise coded(refused)
+        return super().get_deleted_objects(objs, request)
+
+    def delete_queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> None:
+        with atomic():
+            super().delete_queryset(request, queryset)
+
+    def delete_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
+        page = request.path.removesuffix("delete/") + "change/"
+        return self._telling_refusals(super().delete_view, page, request, *args, **kwargs)
+
+    def changelist_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
+        return self._telling_refusals(super().changelist_view, request.get_full_path(), request, *args, **kwargs)
+
+    def changeform_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
+        return self._telling_refusals(super().changeform_view, request.get_full_path(), request, *args, **kwargs)
+
+    def _telling_refusals(
+        self, view: Callable[..., HttpResponse], page: str, request: HttpRequest, /, *args: Any, **kwargs: Any
+    ) -> HttpResponse:
+        try:
+            return view(request, *args, **kwargs)
+        except DeleteRefused as error:
+            Visit(self.admin_site, request).say_refused(error)
+            return HttpResponseRedirect(page)

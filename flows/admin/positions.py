@@ -1,0 +1,96 @@
+"""Where each path of an instance stands, why, and what the user can do about it."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from django.utils.translation import gettext as _
+
+from flows.admin import actions, causes, lists
+from flows.admin.base import Visit
+from flows.language.graph import Call, Decision, EventWait, Fork, HumanTask, Node, TimedWait
+from flows.models import Incident, ProcessInstance, Token, UserTask
+from flows.models.tokens import TokenState
+
+#: The colour of each state, named after the activity that has it too.
+TONES: dict[str, str] = {
+    TokenState.READY: "running",
+    TokenState.RUNNING: "running",
+    TokenState.REPORTED: "running",
+    TokenState.RETRYING: "retrying",
+    TokenState.WAITING: "waiting",
+    TokenState.OFFERED: "waiting",
+    TokenState.HELD: "held",
+    TokenState.PAUSED: "held",
+    TokenState.STALLED: "stalled",
+}
+
+
+@dataclass(kw_only=True)
+class Position:
+    token: Token
+    tone: str
+    note: str = ""
+    incident_id: int | None = None
+    task: UserTask | None = None
+    buttons: list[dict[str, Any]] = field(default_factory=list)
+
+
+def of(visit: Visit, instances: Sequence[ProcessInstance]) -> dict[int, list[Position]]:
+    """By instance id. Each instance comes with its definition loaded."""
+    graphs = {instance.pk: instance.graph for instance in instances}
+    tokens = Token.objects.filter(instance_id__in=graphs).defer("report", "data")
+    incidents = dict(Incident.objects.open().filter(instance_id__in=graphs).values_list("visit", "pk"))
+    open_tasks = UserTask.objects.open().filter(instance_id__in=graphs).select_related("assignee", "group")
+    tasks = {task.visit: task for task in open_tasks}
+    late = dict.fromkeys(tokens.overdue().values_list("pk", flat=True), lists.OVERDUE)
+    late |= dict.fromkeys(tokens.unfetched().values_list("pk", flat=True), lists.UNFETCHED)
+    found = defaultdict(list)
+    for token in tokens.order_by("pk"):
+        step = graphs[token.instance_id].steps.get(token.step)
+        if isinstance(step, Fork) and token.state == TokenState.WAITING:
+            continue
+        position = Position(
+            token=token, tone=TONES[token.state], incident_id=incidents.get(token.visit), task=tasks.get(token.visit)
+        )
+        _explain(visit, position, step, late.get(token.pk))
+        found[token.instance_id].append(position)
+    return found
+
+
+def _explain(visit: Visit, position: Position, step: Node | None, late: lists.Listing | None) -> None:
+    token = position.token
+    keys = ["retry"]
+    if not isinstance(step, Decision | Fork):
+        keys.append("skip")
+    if isinstance(step, Call) and step.failure.handled:
+        keys.append("route")
+    home = late
+    if position.tone == "held":
+        home = lists.HELD
+    position.note = causes.trouble_of(token, home) if home else _awaited(position, step)
+    if late:
+        position.tone = late.tone
+    if position.incident_id:
+        position.buttons = actions.buttons(visit, lists.STALLED, position.incident_id, tuple(keys))
+    elif token.state == TokenState.RETRYING:
+        position.buttons = actions.buttons(visit, lists.RETRYING, token.pk, tuple(keys))
+    elif home and token.state != TokenState.PAUSED:
+        position.buttons = actions.buttons(visit, home, token.pk, tuple(keys))
+
+
+def _awaited(position: Position, step: Node | None) -> str:
+    if position.token.state == TokenState.OFFERED:
+        return _("Offered on the topic “%s”.") % position.token.topic
+    if position.token.state != TokenState.WAITING:
+        return ""
+    if isinstance(step, HumanTask) and position.task:
+        if person := position.task.assignee or position.task.group:
+            return _("Waiting for %s.") % person
+        return _("Its assignee has been deleted, so only a superuser can complete the task.")
+    if isinstance(step, EventWait):
+        return _("Waiting for %s.") % f"{step.event}: {step.source.model.__name__}"
+    return _("Waiting for its timer.") if isinstance(step, TimedWait) else ""

@@ -1,0 +1,99 @@
+"""What a record's admin needs to know of the flows over it."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any
+
+from django.contrib import admin
+from django.db.models import Field, Model, QuerySet, TextField, UUIDField, Value
+from django.db.models.functions import Cast, Replace
+from django.http import HttpRequest
+from django.utils.translation import gettext_lazy as _
+
+from flows.language.graph import Notify
+from flows.models import ProcessDefinition, ProcessInstance
+from flows.models.base import connection
+from flows.models.instances import Activity, key_of
+from flows.registry import concrete, registry
+
+_LATEST = "_flows_latest"
+_WRITTEN = "_flows_written"
+
+
+def instances_over(model: type[Model]) -> QuerySet[ProcessInstance]:
+    table = concrete(model)
+    labels = [each._meta.label_lower for each in (table, *table._meta.get_parent_list())]
+    return ProcessInstance.objects.filter(record_model__in=labels)
+
+
+def attach(model: type[Model], records: Iterable[Model]) -> None:
+    """Give each record the newest instance of each of its processes, in one query."""
+    by_key = {key_of(record): record for record in records}
+    found: dict[str, dict[str, ProcessInstance]] = defaultdict(dict)
+    rows = instances_over(model).filter(record_key__in=by_key).only("record_key", "process", "activity", "state")
+    # One that is still live matters more than a later one that has ended.
+    for instance in sorted(rows, key=lambda instance: (instance.is_live, instance.pk)):
+        found[instance.record_key][instance.process] = instance
+    for key, record in by_key.items():
+        setattr(record, _LATEST, list(found[key].values()))
+
+
+def latest(record: Model) -> list[ProcessInstance]:
+    if not hasattr(record, _LATEST):
+        attach(type(record), [record])
+    instances: list[ProcessInstance] = getattr(record, _LATEST)
+    return instances
+
+
+def having(records: QuerySet[Any], instances: QuerySet[ProcessInstance]) -> QuerySet[Any]:
+    """The records that one of these instances runs over."""
+    key = records.model._meta.pk
+    while key.is_relation:
+        key = key.target_field
+    keys: QuerySet[Any, Any] = instances.values("record_key")
+    if isinstance(key, UUIDField) and not connection().features.has_native_uuid_field:
+        keys = instances.values(bare=Replace("record_key", Value("-"), output_field=TextField()))
+    return records.alias(flows_key=Cast("pk", TextField())).filter(flows_key__in=keys)
+
+
+class FlowStateFilter(admin.SimpleListFilter):
+    title = _("flow")
+    parameter_name = "flow"
+
+    def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, Any]]:
+        return list(Activity.choices)
+
+    def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
+        if not (activity := self.value()):
+            return queryset
+        if activity not in Activity.values:
+            return queryset.none()
+        return having(queryset, instances_over(queryset.model).filter(activity=activity))
+
+
+def written_fields(request: HttpRequest, model: type[Model], *, adding: bool) -> list[str]:
+    """The status, the owned fields, and what a published setter writes. A new record needs values for some."""
+    registration = registry.registration_of(model)
+    if registration is None:
+        return []
+    declared = [field for field in (registration.status, *registration.owned) if field]
+    if adding:
+        return [field.name for field in declared if field.has_default() or field.has_db_default() or field.blank]
+    # The admin asks several times for each page.
+    if not hasattr(request, _WRITTEN):
+        setattr(request, _WRITTEN, _set_by_processes())
+    written = getattr(request, _WRITTEN) | set(declared)
+    return [field.name for field in model._meta.concrete_fields if field in written]
+
+
+def _set_by_processes() -> set[Field[Any, Any]]:
+    written: set[Field[Any, Any]] = set()
+    for definition in ProcessDefinition.objects.current():
+        for step in definition.graph.steps.values():
+            if setter := getattr(step, "setter", None):
+                written.update(setter.values)
+            if isinstance(step, Notify) and step.outcome:
+                written.add(step.outcome)
+    return written

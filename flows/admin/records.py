@@ -1,0 +1,96 @@
+"""Names the records behind a page's instances, where the user may view them."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from django.contrib.admin.utils import quote
+from django.db.models import Model
+from django.urls import NoReverseMatch, reverse
+from django.utils.text import capfirst
+
+from flows.admin.base import ModelAdmin, Visit
+from flows.models import ProcessInstance
+from flows.models.base import rows_of
+from flows.models.instances import key_of
+from flows.registry import concrete, registry
+
+
+@dataclass(frozen=True)
+class RecordLink:
+    text: str
+    url: str = ""
+    #: Whether the user may view the record. If not, the text holds none of its fields.
+    is_visible: bool = False
+
+
+def links(visit: Visit, instances: Iterable[ProcessInstance]) -> dict[int, RecordLink]:
+    """By instance id, with one query for each model."""
+    by_model = defaultdict(list)
+    for instance in instances:
+        by_model[instance.record_model].append(instance)
+    found = {}
+    for label, members in by_model.items():
+        model = registry.models[label].model if label in registry.models else None
+        visible = _visible(visit, model, {member.record_key for member in members}) if model else {}
+        kind = capfirst(model._meta.verbose_name) if model else label
+        for member in members:
+            # A key that is not a mere number may itself say something, as an address or an account's name does.
+            key = f" #{member.record_key}" if model and model._meta.auto_field else ""
+            found[member.pk] = visible.get(member.record_key) or RecordLink(f"{kind}{key}" or str(member))
+    return found
+
+
+def instances_of(visit: Visit, rows: Iterable[Any]) -> list[Any]:
+    """The rows, each with its `instance` loaded and a `record_link`. One whose instance was just pruned is dropped."""
+    rows = list(rows)
+    instances = ProcessInstance.objects.defer("vars", "memory").in_bulk({row.instance_id for row in rows})
+    named = links(visit, instances.values())
+    rows = [row for row in rows if row.instance_id in instances]
+    for row in rows:
+        row.instance, row.record_link = instances[row.instance_id], named[row.instance_id]
+    return rows
+
+
+def viewable_models(visit: Visit) -> list[str]:
+    return [label for label, registration in registry.models.items() if _may_view(visit, registration.model)]
+
+
+def _admin_of(visit: Visit, model: type[Model]) -> ModelAdmin | None:
+    if visit.site.is_registered(model):
+        return visit.site.get_model_admin(model)
+    return next((admin for proxy, admin in visit.site._registry.items() if concrete(proxy) is model), None)
+
+
+def _may_view(visit: Visit, model: type[Model]) -> bool:
+    if admin := _admin_of(visit, model):
+        return admin.has_view_or_change_permission(visit.request)
+    meta = model._meta
+    return any(visit.user.has_perm(f"{meta.app_label}.{verb}_{meta.model_name}") for verb in ("view", "change"))
+
+
+def _visible(visit: Visit, model: type[Model], keys: set[str]) -> dict[str, RecordLink]:
+    if not _may_view(visit, model):
+        return {}
+    admin = _admin_of(visit, model)
+    rows = (admin.get_queryset(visit.request) if admin else rows_of(model)).filter(pk__in=keys).order_by()
+    relations = [field.name for field in model._meta.concrete_fields if field.is_relation]
+    if relations and not rows.query.deferred_loading[0]:
+        # A record's name often reads a related row.
+        rows = rows.select_related(*relations)
+    return {
+        key_of(row): RecordLink(str(row), _address(visit, row) if admin else "", is_visible=True)
+        for row in rows
+        if admin is None or admin.has_view_or_change_permission(visit.request, row)
+    }
+
+
+def _address(visit: Visit, row: Model) -> str:
+    name = f"admin:{row._meta.app_label}_{row._meta.model_name}_change"
+    try:
+        return reverse(name, args=[quote(row.pk)], current_app=visit.site.name)
+    except NoReverseMatch:
+        return ""

@@ -1,0 +1,130 @@
+"""The inbox, and a task's form. Being assigned a task is all the permission that it takes."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from django import forms
+from django.contrib.admin.utils import display_for_field
+from django.core.exceptions import PermissionDenied
+from django.db.models import Model
+from django.http import HttpResponse, HttpResponseRedirect
+from django.shortcuts import get_object_or_404
+from django.utils.text import capfirst
+from django.utils.translation import gettext as _
+
+from errorcodes import EngineError
+from flows.admin import paging, records
+from flows.admin.base import Visit, refusal_text
+from flows.admin.paging import Total
+from flows.admin.wording import as_words
+from flows.language.graph import Form, Path
+from flows.models import UserTask
+from flows.operations import tasks
+
+_PEOPLE = ("assignee", "group", "claimed_by")
+
+
+def inbox(visit: Visit) -> HttpResponse:
+    sees_all = visit.may("view_usertask")
+    shows_all = sees_all and "all" in visit.request.GET
+    rows = UserTask.objects.open() if shows_all else UserTask.objects.inbox(visit.user)
+    page = paging.page_of(visit.request, rows.select_related(*_PEOPLE), oldest_first=True)
+    return visit.render(
+        "inbox",
+        "usertask",
+        _("Inbox"),
+        rows=records.instances_of(visit, page.rows),
+        page=page,
+        total=Total.of(rows, 10_000),
+        sees_all=sees_all,
+        shows_all=shows_all,
+    )
+
+
+class TaskForm(forms.Form):
+    def __init__(self, data: Any, declared: Form | None, record: Model | None) -> None:
+        super().__init__(data)
+        for column in declared.editable if declared and record else ():
+            # With what was shown sent back too, a field that the person left alone cannot undo a newer edit.
+            field = column.formfield(initial=getattr(record, column.attname), show_hidden_initial=True)
+            if field is None:
+                continue
+            if type(field) is forms.DateField:
+                field.widget = forms.DateInput({"type": "date"}, format="%Y-%m-%d")
+            elif isinstance(field.widget, forms.Textarea):
+                field.widget.attrs["rows"] = 4
+            self.fields[column.name] = field
+
+    @property
+    def changes(self) -> dict[str, Any]:
+        return {name: self.cleaned_data[name] for name in self.changed_data}
+
+
+def detail(visit: Visit, object_id: int) -> HttpResponse:
+    task = get_object_or_404(UserTask.objects.select_related("instance__definition", *_PEOPLE), pk=object_id)
+    is_theirs = UserTask.objects.assigned_to(visit.user).filter(pk=task.pk).exists()
+    is_posted = visit.request.method == "POST"
+    if not is_theirs and (is_posted or not visit.may("view_usertask")):
+        raise PermissionDenied
+    link = records.links(visit, [task.instance])[task.instance_id]
+    may_work = is_theirs and task.state == UserTask.State.OPEN
+    # The form's fields are the assignee's to see while the task is open, and otherwise only the record's viewers'.
+    declared, record = task.form, task.instance.record if may_work or link.is_visible else None
+    may_complete = may_work and task.claimed_by_id in (None, visit.user.pk)
+    is_completing = is_posted and "claim" not in visit.request.POST
+    form = TaskForm(visit.request.POST if is_completing else None, declared, record if may_complete else None)
+    if is_posted and (response := _complete(visit, task, form) if is_completing else _claim(visit, task)):
+        return response
+    shown = [path for path in declared.fields.values() if not _is_edited(path, form)] if declared and record else []
+    return visit.render(
+        "task",
+        "usertask",
+        as_words(task.step),
+        task=task,
+        record=link,
+        facts=[_fact(record, path) for path in shown],
+        form=form,
+        choices=declared.actions if declared else (),
+        may_complete=may_complete,
+        may_release=may_work and task.claimed_by_id and (may_complete or getattr(visit.user, "is_superuser", False)),
+    )
+
+
+def _complete(visit: Visit, task: UserTask, form: TaskForm) -> HttpResponse | None:
+    if not form.is_valid():
+        return None
+    try:
+        done = tasks.complete_task(task, visit.user, visit.request.POST.get("flows-action"), form.changes)
+    except tasks.InvalidValues as refusal:
+        for name, problems in refusal.errors.items():
+            form.add_error(name if name in form.fields else None, forms.ValidationError(problems))
+        return None
+    except EngineError as refusal:
+        if UserTask.objects.open().filter(pk=task.pk).exists():
+            form.add_error(None, refusal_text(refusal))
+            return None
+        visit.say_refused(refusal)
+    else:
+        visit.say(_("Completed: %s.") % ", ".join(map(as_words, filter(None, [done.step, done.action]))))
+    return HttpResponseRedirect(visit.url("usertask_changelist"))
+
+
+def _claim(visit: Visit, task: UserTask) -> HttpResponse:
+    try:
+        (tasks.claim_task if visit.request.POST["claim"] == "take" else tasks.release_task)(task, visit.user)
+    except EngineError as refusal:
+        visit.say_refused(refusal)
+    return HttpResponseRedirect(visit.request.path)
+
+
+def _is_edited(path: Path, form: TaskForm) -> bool:
+    return len(path) == 1 and path[0].name in form.fields
+
+
+def _fact(record: Model | None, path: Path) -> dict[str, Any]:
+    value: Any = record
+    for column in path:
+        value = None if value is None else getattr(value, column.name, None)
+    label = capfirst(" · ".join(str(column.verbose_name) for column in path))
+    return {"label": label, "value": display_for_field(value, path[-1], "-")}

@@ -1,0 +1,90 @@
+"""The stalled records, and the lists beside them that show trouble before the attempts run out."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from django.http import Http404, HttpResponse
+from django.shortcuts import get_object_or_404
+from django.utils.translation import gettext as _
+
+from flows.admin import actions, causes, lists, paging, records
+from flows.admin.base import VIEW_INCIDENTS, Visit
+from flows.admin.paging import Total
+from flows.admin.selection import PERIODS, Selection, refusing_bad_selections
+from flows.models import Incident, ProcessDefinition
+
+_GROUPS = 20
+
+
+@refusing_bad_selections
+def listing(visit: Visit) -> HttpResponse:
+    visit.require(VIEW_INCIDENTS)
+    selection = Selection.asked(visit, lists.TROUBLE)
+    shown, of_incidents = selection.listing, selection.model is Incident
+    rows = selection.rows()
+    page = paging.page_of(visit.request, rows.defer("traceback") if of_incidents else rows.defer("report", "data"))
+    found = records.instances_of(visit, page.rows)
+    for row in found:
+        row.trouble = row.message if of_incidents else causes.trouble_of(row, shown)
+    tabs = totals(visit)
+    total = Total.of(rows) if selection.filters else next(tab["total"] for tab in tabs if tab["listing"] is shown)
+    groups = causes.of(selection, _GROUPS)
+    return visit.render(
+        "trouble",
+        "incident",
+        _("Stalled records"),
+        tabs=tabs,
+        causes=groups,
+        has_more_causes=len(groups) == _GROUPS and sum(group.count for group in groups) < total.value,
+        of_incidents=of_incidents,
+        periods=PERIODS if shown is lists.ROUTED else None,
+        rows=found,
+        page=page,
+        total=total,
+        **list_controls(selection),
+    )
+
+
+def totals(visit: Visit) -> list[dict[str, Any]]:
+    everything = (Selection(visit, listing) for listing in lists.TROUBLE.values())
+    return [{"listing": each.listing, "url": each.url(), "total": Total.of(each.rows())} for each in everything]
+
+
+def list_controls(selection: Selection) -> dict[str, Any]:
+    """What a list's filter bar and action bar need."""
+    names = {
+        "group": _("one cause"),
+        "definition": _("one version"),
+        "step": _("step %(value)s"),
+        "code": _("code %(value)s"),
+        "breaker": _("breaker %(value)s"),
+    }
+    chips = [
+        {"name": name, "value": value, "text": names[name] % {"value": value}, "url": selection.url(**{name: None})}
+        for name, value in selection.filters.items()
+        if name in names
+    ]
+    return {
+        "selection": selection,
+        "chips": chips,
+        "processes": ProcessDefinition.objects.current().order_by("name").values_list("name", flat=True),
+        "actions": actions.allowed(selection.visit, selection.listing),
+    }
+
+
+def incident(visit: Visit, object_id: int) -> HttpResponse:
+    visit.require(VIEW_INCIDENTS)
+    found = get_object_or_404(Incident, pk=object_id)
+    if not records.instances_of(visit, [found]):
+        raise Http404
+    home = {"": lists.STALLED, Incident.Resolution.ROUTED: lists.ROUTED}.get(found.resolution)
+    return visit.render(
+        "incident",
+        "incident",
+        _("Incident %s") % found.pk,
+        incident=found,
+        buttons=actions.buttons(visit, home, found.pk) if home else [],
+        alike=home and Selection(visit, home).url(group=found.group),
+        traceback=found.traceback if visit.may("view_traceback") else "",
+    )
