@@ -1,5 +1,6 @@
 from django.contrib import admin
 
+from flows.admin import FlowAdminMixin
 from project.billing.models import Customer, Invoice
 
 
@@ -9,7 +10,7 @@ class CustomerAdmin(admin.ModelAdmin):
 
 
 @admin.register(Invoice)
-class InvoiceAdmin(admin.ModelAdmin):
+class InvoiceAdmin(FlowAdminMixin, admin.ModelAdmin):
     list_display = ["__str__", "customer", "total", "status", "failure_code", "failure_message"]
     list_filter = ["status"]
     readonly_fields = ["status", "failure_code", "failure_message"]

@@ -1,10 +1,11 @@
 from django.contrib import admin
 
+from flows.admin import FlowAdminMixin
 from project.purchasing.models import PurchaseOrder
 
 
 @admin.register(PurchaseOrder)
-class PurchaseOrderAdmin(admin.ModelAdmin):
+class PurchaseOrderAdmin(FlowAdminMixin, admin.ModelAdmin):
     list_display = ["__str__", "item", "amount", "status"]
     list_filter = ["status"]
     readonly_fields = ["status"]

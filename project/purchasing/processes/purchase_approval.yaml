@@ -34,7 +34,7 @@ processes:
           notify:
             to: "@config:PURCHASING_ADDRESS"
             subject: "Reminder: order {id} needs a decision"
-            body: "{item}, for {amount}, is waiting in {appUrl}"
+            body: "{item}, for {amount}, is waiting in {inboxUrl}"
 
 forms:
   - { name: FinanceReview, forEntity: PurchaseOrder, fields: [item, amount, cost_centre], editable: [cost_centre] }
