@@ -53,7 +53,7 @@ def invitation(services: Services, password: str) -> RenderableType:
     grid.add_row("Password", Text(password, "bold"))
     grid.add_row("REST API", Text(services.site_url + reverse("api-docs"), "cyan"))
     grid.add_row("Mail", Text(str(settings.DEMO_DIR / "mail")))
-    grid.add_row("Try", "Approve the order that is waiting in your inbox.")
+    grid.add_row("Try", "Approve the order that is waiting for you under Flows, Tasks.")
     grid.add_row("", "Give Newcomer Ltd a VAT number, then retry its invoice's incident.")
     grid.add_row("Stop", "Ctrl-C")
     return Group(Text(), grid, Text())

@@ -99,6 +99,11 @@ def test_it_serves_the_site_until_ctrl_c(demo):
             assert asset.startswith("/static/")
             assert browser.get(asset).status_code == 200
 
+        [task] = set(re.findall(r"/admin/flows/usertask/\d+/change/", browser.get("/admin/flows/usertask/").text))
+        approval = {"flows-action": "approve", "csrfmiddlewaretoken": browser.cookies["demo_csrftoken"]}
+        browser.post(task, data=approval).raise_for_status()
+    demo.wait_for_output("Order 1: ordered, flow completed")
+
     second = demo.manage("demo", "--once")
     assert (second.returncode, "already running" in second.stderr) == (1, True)
 
