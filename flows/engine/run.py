@@ -88,8 +88,9 @@ class Run:
         self.note(kind, token.step, outlet=edge.outlet, target=edge.target or "", **details)
         if edge.outlet in _ERROR_OUTLETS:
             token.data = {"error": {"message": token.message, "code": token.code}}
-        elif self.vars:
+        elif self.vars or self.instance.memory:
             self._erase([name for name, last_step in self.process.vars.items() if last_step == token.step])
+            self.remember("failed", [failed for failed in self.recall("failed", ()) if failed["step"] != token.step])
         if edge.target is None:
             self.end_path(token)
         else:
@@ -143,6 +144,12 @@ class Run:
         if routed:
             incident |= {"resolved_at": journal.moment, "resolution": Resolution.ROUTED.value}
         journal.incidents.append(incident)
+
+    def remember_failed(self, token: Token) -> None:
+        """Where an operator can run the instance again from, unless the step succeeds on a later visit."""
+        earlier = {failed["step"]: failed for failed in self.recall("failed", ())}
+        earlier[token.step] = {"step": token.step, "visit": token.visit, "attempts": token.attempts}
+        self.remember("failed", list(earlier.values()))
 
     def stall(self, token: Token, failure: Failure) -> None:
         self.note(Kind.STALLED, token.step, code=failure.code, message=failure.message)

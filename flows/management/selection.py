@@ -15,9 +15,8 @@ from flows.models.incidents import IncidentQuerySet, Resolution
 from flows.models.instances import Activity, InstanceQuerySet, State
 from flows.models.tokens import TokenState
 from flows.operations import definitions
+from flows.operations.base import Subject
 from flows.registry import registry
-
-Target = ProcessInstance | Incident
 
 _FILTERS = ("process", "step", "code", "group", "state", "record")
 _FAILING = (TokenState.STALLED, TokenState.RETRYING)
@@ -28,13 +27,11 @@ _STUCK = (*_FAILING, TokenState.HELD, TokenState.OFFERED)
 class Selection:
     """Read once, so that what is acted on is what was counted and confirmed."""
 
-    targets: list[Target]
-    #: Instances that match at one step and fail at another, where no incident can tell the two apart.
-    entangled: int = 0
+    targets: list[Subject]
 
     @property
     def instance_ids(self) -> list[int]:
-        return sorted({target.instance_id if isinstance(target, Incident) else target.pk for target in self.targets})
+        return sorted({one.pk if isinstance(one, ProcessInstance) else one.instance_id for one in self.targets})
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -53,17 +50,12 @@ def failing(options: Namespace) -> Selection:
     """Stalled and retrying steps. One that only waits is reached by id or by --state, never by accident."""
     instances, where = _instances(options), _where(options)
     if options.group is not None:
-        return Selection(list(_incidents(options).open().filter(instance__in=instances).only("instance_id")))
+        return Selection(list(_incidents(options).open().filter(instance__in=instances).only("instance_id", "visit")))
     if options.ids and not where:
         return _of(instances)
     states = _STUCK if options.ids or options.state else _FAILING
-    matching = instances.with_token(state__in=states, **where)
-    # Asked of an instance, an operation takes each of its stuck branches, so those that differ go by incident.
-    others = Token.objects.filter(state__in=_STUCK).exclude(state__in=states, **where).values("instance_id")
-    mixed = matching.filter(pk__in=others)
-    incidents = list(_incidents(options).open().filter(instance__in=mixed).only("instance_id"))
-    entangled = set(mixed.values_list("pk", flat=True)) - {incident.instance_id for incident in incidents}
-    return Selection([*_of(matching.exclude(pk__in=others)).targets, *incidents], len(entangled))
+    paths = Token.objects.filter(instance__in=instances, state__in=states, **where)
+    return Selection(list(paths.order_by("pk").only("instance_id", "visit")))
 
 
 def live(options: Namespace, **lookups: Any) -> Selection:

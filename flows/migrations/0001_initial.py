@@ -523,11 +523,27 @@ class Migration(migrations.Migration):
             index=models.Index(fields=["activity", "process", "definition"], name="flows_instance_activity"),
         ),
         migrations.AddIndex(
+            model_name="processinstance",
+            index=models.Index(
+                condition=models.Q(("business_key", models.F("record_key")), _negated=True),
+                fields=["business_key"],
+                name="flows_instance_business_key",
+            ),
+        ),
+        migrations.AddIndex(
             model_name="incident",
             index=models.Index(
                 condition=models.Q(("resolved_at", None)),
                 fields=["group", "id", "opened_at"],
                 name="flows_incident_open",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="incident",
+            index=models.Index(
+                condition=models.Q(("resolution", "routed")),
+                fields=["resolved_at", "group", "id", "opened_at"],
+                name="flows_incident_routed",
             ),
         ),
         migrations.AddIndex(

@@ -110,7 +110,12 @@ class Incident(models.Model):
         indexes = [
             models.Index(
                 fields=["group", "id", "opened_at"], condition=models.Q(resolved_at=None), name="flows_incident_open"
-            )
+            ),
+            models.Index(
+                fields=["resolved_at", "group", "id", "opened_at"],
+                condition=models.Q(resolution="routed"),
+                name="flows_incident_routed",
+            ),
         ]
 
     def __str__(self) -> str:

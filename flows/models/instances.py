@@ -50,6 +50,11 @@ class InstanceQuerySet(PrimaryQuerySet["ProcessInstance"]):
         running = (Activity.RUNNING, Activity.RETRYING, Activity.WAITING)
         return self.filter(activity__in=running if state == State.RUNNING else [state])
 
+    def with_business_key(self, key: str) -> InstanceQuerySet:
+        """Most business keys are the record's key. Only the others have an index of their own."""
+        differs = ~models.Q(business_key=models.F("record_key"))
+        return self.filter(models.Q(record_key=key, business_key=key) | (models.Q(business_key=key) & differs))
+
     def with_token(self, **lookups: Any) -> InstanceQuerySet:
         """Those with a path that matches: `step=` for where it is, or `code=` for its latest failure there."""
         tokens = self.model._meta.get_field("tokens").related_model
@@ -105,6 +110,11 @@ class ProcessInstance(models.Model):
         indexes = [
             models.Index(fields=["record_key", "record_model"], name="flows_instance_record"),
             models.Index(fields=["activity", "process", "definition"], name="flows_instance_activity"),
+            models.Index(
+                fields=["business_key"],
+                condition=~models.Q(business_key=models.F("record_key")),
+                name="flows_instance_business_key",
+            ),
         ]
 
     def __str__(self) -> str:

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from django.db.models import QuerySet
 
@@ -15,16 +15,22 @@ from flows.engine import events, failures
 from flows.engine.batch import Batch
 from flows.engine.run import Run
 from flows.exceptions import InvalidInput, NotFound, WrongState
-from flows.models import Incident, ProcessInstance
+from flows.models import Incident, ProcessInstance, Token
 from flows.models.base import atomic
 
-#: One incident or instance, or any number of either.
-Targets = Incident | ProcessInstance | Iterable[Incident | ProcessInstance]
+#: An instance, one of its incidents, or one of its paths.
+Subject = ProcessInstance | Incident | Token
+Targets = Subject | Iterable[Subject]
 #: Told how many more targets have been dealt with.
 Progress = Callable[[int], object]
 
 REASON_LENGTH = failures.MESSAGE_LENGTH
 _CHUNK = 500
+_ADDRESS_COLUMNS: dict[type[Any], tuple[str, ...]] = {
+    ProcessInstance: ("pk",),
+    Token: ("instance_id", "visit"),
+    Incident: ("instance_id", "visit", "pk"),
+}
 
 
 @dataclass
@@ -41,6 +47,14 @@ class Target:
     run: Run
     #: As it is stored now that its instance is locked, if the operation was asked of an incident.
     incident: Incident | None
+    #: The visit that it was asked of, unless that was the whole instance.
+    visit: str | None
+
+
+class _Address(NamedTuple):
+    instance: int
+    visit: str | None = None
+    incident: int | None = None
 
 
 def actor_of(by: Any) -> str:
@@ -67,23 +81,22 @@ def for_each(targets: Targets, act: Callable[[Target], None], by: Any, progress:
 
     `act` refuses with WrongState before it changes anything. That is raised for one target, and counted for many.
     """
-    is_single = isinstance(targets, Incident | ProcessInstance)
     with assign_codes():
-        pairs = _identify(targets)
+        addresses = _addresses(targets)
     report = Report()
-    for start in range(0, len(pairs), _CHUNK):
-        chunk = pairs[start : start + _CHUNK]
+    for start in range(0, len(addresses), _CHUNK):
+        chunk = addresses[start : start + _CHUNK]
         with batch_by(by) as batch:
-            batch.lock({instance_id for instance_id, _ in chunk}, with_records=False)
-            incidents = Incident.objects.only("step", "visit", "resolution").in_bulk([pk for _, pk in chunk if pk])
-            for instance_id, incident_id in chunk:
+            batch.lock({address.instance for address in chunk}, with_records=False)
+            incidents = Incident.objects.only("resolution").in_bulk([a.incident for a in chunk if a.incident])
+            for instance, visit, incident in chunk:
                 try:
-                    if instance_id not in batch.runs or (incident_id and incident_id not in incidents):
+                    if instance not in batch.runs or (incident and incident not in incidents):
                         raise NotFound("It no longer exists.")
-                    act(Target(batch.runs[instance_id], incidents.get(incident_id)))
+                    act(Target(batch.runs[instance], incidents.get(incident), visit))
                     report.done += 1
                 except (WrongState, NotFound) as refusal:
-                    if is_single:
+                    if isinstance(targets, Subject):
                         raise
                     report.skipped[refusal.message] += 1
         if progress:
@@ -91,15 +104,11 @@ def for_each(targets: Targets, act: Callable[[Target], None], by: Any, progress:
     return report
 
 
-def _identify(targets: Targets) -> list[tuple[int, int | None]]:
-    """Each target's instance, and its own id if it is an incident."""
-    if isinstance(targets, QuerySet):
+def _addresses(targets: Targets) -> list[_Address]:
+    if isinstance(targets, QuerySet) and targets.model in _ADDRESS_COLUMNS:
         rows = targets if targets.query.is_sliced else targets.order_by()
-        if issubclass(targets.model, Incident):
-            return sorted(set(rows.values_list("instance_id", "pk")))
-        if issubclass(targets.model, ProcessInstance):
-            return [(pk, None) for pk in sorted(set(rows.values_list("pk", flat=True)))]
+        return sorted({_Address(*row) for row in rows.values_list(*_ADDRESS_COLUMNS[targets.model])})
     given = list(targets) if isinstance(targets, Iterable) else [targets]
-    if strangers := [target for target in given if not isinstance(target, Incident | ProcessInstance)]:
+    if strangers := [target for target in given if type(target) not in _ADDRESS_COLUMNS]:
         raise InvalidInput(f"Expected incidents or process instances, not a {type(strangers[0]).__name__}.")
-    return list(dict.fromkeys((t.instance_id, t.pk) if isinstance(t, Incident) else (t.pk, None) for t in given))
+    return list(dict.fromkeys(_Address(*(getattr(one, c) for c in _ADDRESS_COLUMNS[type(one)])) for one in given))

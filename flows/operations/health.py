@@ -22,8 +22,10 @@ class Health:
     #: External tasks that no worker has fetched in time.
     unfetched: int
     worker_seen_at: datetime | None
-    #: False when work is overdue, which a restart of the workers may mend.
+    #: False when work is overdue, be it from a backlog or for want of workers.
     ok: bool
+    #: Work is overdue and no worker has been seen for as long, which a restart of the workers may mend.
+    wedged: bool
 
 
 @assign_codes()
@@ -32,12 +34,13 @@ def health() -> Health:
     due = Token.objects.earliest_due()
     blocked = Token.objects.filter(blocked_since__isnull=False).aggregate(since=Min("blocked_since"))["since"]
     seen = Heartbeat.objects.values_list("at", flat=True).first()
-    overdue = max(now - (due or now), 0)
+    overdue, patience = max(now - (due or now), 0), conf.seconds(conf.setting("OVERDUE_AFTER"))
     return Health(
         open_incidents=Incident.objects.open().count(),
         oldest_overdue=overdue,
         oldest_blocked=max(now - (blocked or now), 0),
         unfetched=Token.objects.unfetched().count(),
         worker_seen_at=None if seen is None else clock.moment(seen),
-        ok=overdue <= conf.seconds(conf.setting("OVERDUE_AFTER")),
+        ok=overdue <= patience,
+        wedged=overdue > patience and now - (seen or 0) > patience,
     )

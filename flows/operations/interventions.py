@@ -16,7 +16,6 @@ from flows.models.incidents import Resolution
 from flows.models.tokens import TokenState
 from flows.operations.base import Progress, Report, Target, Targets, actor_of, checked_reason, for_each
 
-_RESOLVED = "The incident is already resolved."
 _FAILING = (TokenState.STALLED, TokenState.RETRYING)
 _STUCK = (*_FAILING, TokenState.HELD, TokenState.OFFERED)
 
@@ -66,6 +65,7 @@ def take_error_route(
                     token, Failure(nature=Nature.FAULT, message=token.message, code=token.code), routed=True
                 )
             run.release(token, Resolution.ROUTED)
+            run.remember_failed(token)
             edge = error_route(run, token)
             assert edge is not None
             run.leave(token, edge, Kind.ROUTED, **audit)
@@ -78,9 +78,7 @@ def cancel(instance: Targets, *, by: Any = None, reason: str = "", progress: Pro
     actor, reason = actor_of(by), checked_reason(reason)
 
     def act(target: Target) -> None:
-        if target.incident and target.incident.resolution:
-            raise WrongState(_RESOLVED)
-        if not target.run.tokens:
+        if not _paths(target):
             raise WrongState("The instance has already ended.")
         cancelling.cancel(target.run, reason, actor=actor)
 
@@ -108,14 +106,19 @@ def _audit(by: Any, reason: str) -> dict[str, Any]:
     return {"actor": actor_of(by), "message": checked_reason(reason)}
 
 
+def _paths(target: Target) -> list[Token]:
+    tokens = [token for token in target.run.tokens if target.visit in (None, token.visit)]
+    if target.incident and (target.incident.resolution or not any(t.state == TokenState.STALLED for t in tokens)):
+        raise WrongState("The incident is already resolved.")
+    if target.visit and not tokens:
+        raise WrongState("The step has moved on.")
+    return tokens
+
+
 def _tokens(
     target: Target, states: tuple[TokenState, ...], fits: Callable[[Token], bool] = bool, misfit: str = ""
 ) -> list[Token]:
-    tokens, incident = target.run.tokens, target.incident
-    if incident:
-        tokens = [t for t in tokens if t.visit == incident.visit and t.state == TokenState.STALLED]
-        if incident.resolution or not tokens:
-            raise WrongState(_RESOLVED)
+    tokens = _paths(target)
     failing = [token for token in tokens if token.state in states]
     if not failing:
         is_held = any(token.state == TokenState.HELD for token in tokens)

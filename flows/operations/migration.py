@@ -112,7 +112,8 @@ def _misfit(run: Run, token: Token, new: Process, rename: Callable[[str], str], 
 
 def _move(run: Run, definition: ProcessDefinition, rename: Callable[[str], str]) -> None:
     run.instance.definition_id, run.process, run.contents_changed = definition.pk, definition.graph, True
-    run.remember("undo", [done | {"step": rename(done["step"])} for done in run.recall("undo", ())])
+    for notes in ("undo", "failed"):
+        run.remember(notes, [note | {"step": rename(note["step"])} for note in run.recall(notes, ())])
     run.remember("kept", [rename(step) for step in run.recall("kept", ())])
     for token in run.tokens:
         if (name := rename(token.step)) != token.step:

@@ -2,17 +2,11 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from typing import Any
 
-from django.db.models import Max
-
-from flows.engine.batch import Batch
 from flows.exceptions import WrongState
 from flows.language.graph import Process
-from flows.models import HistoryEntry, Incident
 from flows.models.history import Kind
-from flows.models.incidents import Resolution
 from flows.models.instances import State
 from flows.operations.base import Progress, Report, Target, Targets, actor_of, checked_reason, for_each
 
@@ -20,56 +14,37 @@ from flows.operations.base import Progress, Report, Target, Targets, actor_of, c
 def rerun(instances: Targets, *, by: Any = None, reason: str = "", progress: Progress | None = None) -> Report:
     """The step keeps its idempotency key. Steps that failed in different branches all run again."""
     actor, reason = actor_of(by), checked_reason(reason)
-    failures_by_batch: dict[Batch, dict[int, list[Incident]]] = {}
 
     def act(target: Target) -> None:
         run = target.run
-        if run.batch not in failures_by_batch:
-            failures_by_batch.clear()
-            failures_by_batch[run.batch] = _routed_failures(list(run.batch.runs))
-        failures = failures_by_batch[run.batch][run.instance.pk]
-        if run.instance.state != State.COMPLETED or not failures:
+        if run.instance.state != State.COMPLETED or not run.recall("failed"):
             raise WrongState("The instance did not end on an error route.")
         if run.recall("compensated"):
             raise WrongState("The instance has compensated: what came before the failed step has been undone.")
-        origins = _origins(run.process, failures)
+        origins = _origins(run.process, run.recall("failed"))
         erased = frozenset(run.recall("erased", ()))
-        if missing := [name for origin in origins for name in _needed(run.process, origin.step, erased)]:
+        if missing := [name for origin in origins for name in _needed(run.process, origin["step"], erased)]:
             raise WrongState(f"It needs the secret {missing[0]}, which was erased when the instance ended.")
         run.instance.state, run.instance.ended_at = State.RUNNING.value, None
+        run.remember("failed", None)
         for origin in origins:
-            run.note(Kind.RERUN, origin.step, actor=actor, message=reason)
-            token = run.spawn(origin.step)
-            token.visit, token.attempts = origin.visit, origin.attempts
+            run.note(Kind.RERUN, origin["step"], actor=actor, message=reason)
+            token = run.spawn(origin["step"])
+            token.visit, token.attempts = origin["visit"], origin["attempts"]
         run.batch.journal.rerun_instances.append(run.instance.pk)
 
     return for_each(instances, act, by, progress)
 
 
-def _routed_failures(instance_ids: list[int]) -> dict[int, list[Incident]]:
-    """By instance, the latest routed failure of each step that has not succeeded since, earliest first."""
-    attempts = HistoryEntry.objects.filter(
-        instance_id__in=instance_ids, kind__in=[Kind.SUCCEEDED, Kind.FAILED, Kind.ROUTED]
-    )
-    latest = attempts.values("instance_id", "step").annotate(latest=Max("id")).values("latest").order_by()
-    mended = set(HistoryEntry.objects.filter(pk__in=latest, kind=Kind.SUCCEEDED).values_list("instance_id", "step"))
-    routed = Incident.objects.filter(instance_id__in=instance_ids, resolution=Resolution.ROUTED)
-    by_step = {(i.instance_id, i.step): i for i in routed.defer("traceback", "message").order_by("pk")}
-    failures = defaultdict(list)
-    for key, incident in by_step.items():
-        if key not in mended:
-            failures[incident.instance_id].append(incident)
-    return failures
-
-
-def _origins(process: Process, failures: list[Incident]) -> list[Incident]:
+def _origins(process: Process, failures: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """The failures that are not downstream of an earlier one."""
-    origins: list[Incident] = []
+    origins: list[dict[str, Any]] = []
     for failure in failures:
-        if failure.step in process.steps and not any(failure.step in _reach(process, o.step) for o in origins):
-            origins.append(failure)
-    if not origins:
-        raise WrongState("The failed step is not in the version that the instance has been migrated to.")
+        if any(failure["step"] in _reach(process, origin["step"]) for origin in origins):
+            continue
+        if failure["step"] not in process.steps:
+            raise WrongState("The failed step is not in the version that the instance has been migrated to.")
+        origins.append(failure)
     return origins
 
 

@@ -3,14 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from datetime import datetime
 from typing import Any
 
-from django.conf import settings
 from django.core.exceptions import ValidationError
-from django.core.validators import ProhibitNullCharactersValidator
-from django.db.models import Field, Model
-from django.utils import timezone
 
 from errorcodes import assign_codes
 from flows.engine import cancelling, interpreter
@@ -23,6 +18,7 @@ from flows.models import Token, UserTask
 from flows.models.history import Kind
 from flows.models.tokens import TokenState
 from flows.operations.base import actor_of, batch_by
+from flows.records import entries
 
 _UPDATE = frozenset({Event.UPDATE})
 
@@ -134,7 +130,7 @@ def _edit(run: Run, step: HumanTask, values: Mapping[str, Any]) -> None:
         try:
             if record is None or (field := editable.get(_plain(name))) is None:
                 raise ValidationError("The task's form does not let you edit this.")
-            if (cleaned := _cleaned(field, value, record)) != getattr(record, field.attname):
+            if (cleaned := entries.cleaned(field, value, record)) != getattr(record, field.attname):
                 changes[field] = cleaned
         except ValidationError as error:
             errors[name[:100].encode(errors="replace").decode()] = error.messages
@@ -148,19 +144,3 @@ def _edit(run: Run, step: HumanTask, values: Mapping[str, Any]) -> None:
 
 def _plain(name: str) -> str:
     return name.replace("_", "").lower()
-
-
-def _cleaned(field: Field[Any, Any], value: Any, record: Model) -> Any:
-    if isinstance(value, Model) and field.is_relation:
-        value = getattr(value, field.target_field.attname)  # type: ignore[attr-defined]
-    if value is None or value == "":
-        value = "" if field.empty_strings_allowed and not field.null else None
-    try:
-        ProhibitNullCharactersValidator()(value)
-        str(value).encode()
-        cleaned = field.clean(value, record)
-    except (TypeError, ValueError, ArithmeticError) as error:
-        raise ValidationError("This is not a valid value.") from error
-    if isinstance(cleaned, datetime) and settings.USE_TZ and timezone.is_naive(cleaned):
-        return timezone.make_aware(cleaned)
-    return cleaned

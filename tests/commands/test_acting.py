@@ -148,9 +148,8 @@ def test_a_filter_leaves_an_instances_other_branches_alone(invoice, delegate, ru
     advance()
     run("skip", "--step", "left", "-y")
     assert [incident.step for incident in Incident.objects.open()] == ["middle"]
-    run.refused("skip", "--step", "right", "-y")
-    assert "also stuck at a step that was not selected" in run.output
-    assert instance.tokens.get(step="right").state == "retrying"
+    run("skip", "--step", "right", "-y")
+    assert sorted(token.step for token in instance.tokens.all()) == ["both", "middle"]
 
 
 def test_a_healthy_external_task_is_skipped_only_when_asked_for(invoice, run):

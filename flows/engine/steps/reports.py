@@ -119,6 +119,7 @@ def _after_failure(run: Run, token: Token, call: Call, report: dict[str, Any], d
     if isinstance(verdict, Edge):
         if failure.nature != Nature.BUSINESS:
             run.log_incident(token, failure, routed=True)
+            run.remember_failed(token)
         run.leave(token, verdict, Kind.FAILED, **details)
         return
     run.note(Kind.FAILED, token.step, **details)

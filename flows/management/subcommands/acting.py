@@ -17,7 +17,6 @@ from flows.operations import interventions, reruns
 from flows.operations.base import Report
 
 _PREVIEWED = 10
-_ENTANGLED = "It is also stuck at a step that was not selected. Give its id alone to act on both."
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -72,17 +71,15 @@ class Action(Subcommand):
 
     def run(self, options: Namespace, terminal: Terminal) -> None:
         chosen = self.select(options)
-        if not chosen.targets and not chosen.entangled:
+        if not chosen.targets:
             terminal.say("No instance matches.")
             return
-        if options.interactive and chosen.targets:
+        if options.interactive:
             confirm(self.question, chosen, terminal)
         with terminal.progress(options.subcommand.title(), len(chosen.targets)) as advance:
             report = self.operation(
                 chosen.targets, by=arguments.actor(options), reason=options.reason, progress=advance
             )
-        if chosen.entangled:
-            report.skipped[_ENTANGLED] = chosen.entangled
         show_report(self.done, report, terminal)
         fail_if_all_refused(report)
 

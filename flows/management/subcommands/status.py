@@ -40,12 +40,12 @@ class Status(Subcommand):
 
 
 class Probe(Subcommand):
-    help = "Exit with status 1 if work is overdue. It is meant for the workers' liveness probe."
+    help = "Exit with status 1 if work is overdue and no worker is at it. It is meant for the workers' liveness probe."
     runs_checks = False
 
     def run(self, options: Namespace, terminal: Terminal) -> None:
         found = health.health()
-        if not found.ok:
+        if found.wedged:
             raise CommandError(_verdict(found))
         terminal.say(_verdict(found))
         _show_delays(found, terminal)
@@ -116,7 +116,8 @@ def _verdict(found: health.Health) -> str:
         seen = f"A worker was last seen at {time_of(found.worker_seen_at)}."
     if found.ok:
         return f"Healthy: no work is overdue. {seen}"
-    return f"Work is overdue by {_span(found.oldest_overdue)}. {seen} Start or restart `manage.py qcluster`."
+    advice = "Start or restart `manage.py qcluster`." if found.wedged else "The workers are busy with a backlog."
+    return f"Work is overdue by {_span(found.oldest_overdue)}. {seen} {advice}"
 
 
 def _show_delays(found: health.Health, terminal: Terminal) -> None:
