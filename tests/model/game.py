@@ -66,7 +66,7 @@ class Game:
         moves += ["intervene"] * 8 * bool(model.at("stalled", "retrying"))
         moves += ["complete"] * 6 * bool(model.at("waiting", kind="task"))
         moves += ["create"] * (len(self.subjects) < _MOST_SUBJECTS) * (1 if model.paths else 3)
-        if model.is_rerun_specified:
+        if model.is_rerun_specified and (model.routed or self.pick([False, False, False, True])):
             moves += ["rerun"] * (15 if model.routed and model.state == "completed" else 1)
         if model.record:
             moves += ["end"]

@@ -193,9 +193,10 @@ class _Builder:
 
     def call(self, scope, after, hours):
         routes = {"next": after}
-        if self.pick(False, True):
+        if self.pick(False, True, True):
             routes["onError"] = self.detour(scope, after)
-            if self.pick(False, True):
+            # `number` is too short to hold the part of a message that tells which attempt it is from.
+            if scope.field != "number" and self.pick(False, True):
                 routes["onError"] = self.add("record", scope, {"next": routes["onError"]}, field=scope.field)
         if self.pick(False, False, True):
             routes["catch"] = self.detour(scope, after)

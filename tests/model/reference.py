@@ -142,26 +142,26 @@ class Instance:
 
     @property
     def is_rerun_specified(self):
-        """Nothing says whether a catch is an error route, or which of two failures in a loop comes first."""
-        return self.record and not self.has_caught and not (self.plan.loops and len(self.routed) > 1)
+        """Nothing says whether a catch is an error route, or which failure in a loop comes first.
+
+        Paths that were apart in time would also race for one field.
+        """
+        is_ambiguous = self.has_caught or (self.plan.loops and len(self.routed) > 1)
+        return self.record and not is_ambiguous and len({failed.step.fork for failed in self._first_failures()}) <= 1
 
     def rerun(self):
+        """A branch that runs again stops at its join, since what follows that has been done."""
         if self.state != "completed" or not self.routed or self.has_compensated:
             return False
-        downstream = {step_id for failed in self.routed for step_id in self._after(failed) - {failed}}
-        forks = {}
-
-        def waiting_at(fork_id):
-            if fork_id and fork_id not in forks:
-                forks[fork_id] = self._enter(fork_id, waiting_at(self.plan.steps[fork_id].fork), state="forked")
-            return forks.get(fork_id)
-
-        for step_id, failed in self.routed.items():
-            if step_id not in downstream:
-                path = self._enter(step_id, waiting_at(failed.step.fork))
-                path.visit, path.attempts = failed.visit, failed.attempts
+        for failed in self._first_failures():
+            path = self._enter(failed.step.id)
+            path.visit, path.attempts = failed.visit, failed.attempts
         self.routed = {}
         return True
+
+    def _first_failures(self):
+        downstream = {step_id for failed in self.routed for step_id in self._after(failed) - {failed}}
+        return [failed for step_id, failed in self.routed.items() if step_id not in downstream]
 
     # Moving
 
@@ -301,14 +301,11 @@ class Instance:
         self._leave(path, outlet)
 
     def _after(self, step_id):
-        """Every step that can follow this one."""
+        """Every step that can follow this one before its branch ends."""
         found, frontier = set(), [step_id]
         while frontier:
             step = self.plan.steps[frontier.pop()]
-            targets, inside = {*step.routes.values(), *step.branches}, step
-            while inside.fork:
-                inside = self.plan.steps[inside.fork]
-                targets.add(inside.routes["next"])
+            targets = {*step.routes.values(), *step.branches}
             frontier += (targets & self.plan.steps.keys()) - found
             found |= targets
         return found

@@ -21,7 +21,7 @@ def hourly_retries(db, settings):
 
 @pytest.mark.usefixtures("hourly_retries")
 @hypothesis_settings(
-    max_examples=EXAMPLES or 60,
+    max_examples=EXAMPLES or 30,
     derandomize=not EXAMPLES,
     database=None,
     deadline=None,

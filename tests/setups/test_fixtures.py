@@ -53,8 +53,8 @@ def test_a_dump_taken_mid_run_goes_on_in_an_empty_database(name, delegate, tmp_p
     with failing("charge"), failing("ship", error=flows.PermanentError("Closed.")):
         advance()
 
-    call_command("dumpdata", "auth.user", "auth.group", "shop", "flows", output=tmp_path / name, format=name[5:])
-    call_command("flush", interactive=False)
+    call_command("dumpdata", "--all", output=tmp_path / name, format=name[5:])
+    call_command("flush", interactive=False, inhibit_post_migrate=True)
     assert not ProcessInstance.objects.exists()
     call_command("loaddata", tmp_path / name, verbosity=0)
 

@@ -1,5 +1,7 @@
 """One process that takes a setter, calls that are retried, a fork and a timer, and the audit of its runs."""
 
+from django.db import router
+
 from flows.models import Incident, ProcessInstance
 from tests.setups.site.flows import book
 from tests.shop.models import Invoice, LedgerEntry
@@ -32,7 +34,7 @@ def audit(count):
     wait_until(lambda: not ProcessInstance.objects.filter(state="running").exists(), PATIENCE)
     assert list(Incident.objects.values_list("step", "message")) == []
     assert list(ProcessInstance.objects.values_list("state", flat=True)) == ["completed"] * count
-    primary = ProcessInstance.objects.db
+    primary = router.db_for_write(Invoice)
     assert list(Invoice.objects.using(primary).values_list("status", flat=True)) == ["sent"] * count
     expected = [f"{step} {number}" for step in ("charge", "file") for number in range(count)]
     assert sorted(LedgerEntry.objects.using(primary).values_list("name", flat=True)) == sorted(expected)

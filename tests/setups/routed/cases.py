@@ -7,6 +7,7 @@ from django.core.management import call_command
 from django.core.management.base import SystemCheckError
 from django.db import connections, transaction
 from django_q.models import Schedule
+from rest_framework.test import APIClient
 
 import flows
 from flows.models import Incident, ProcessInstance, UserTask
@@ -80,9 +81,8 @@ def test_operators_act_on_the_primary(invoice):
     instance = ProcessInstance.objects.get()
     with failing("first"):
         advance(timedelta(seconds=5))
-    for subcommand in ("status", "incidents"):
-        call_command("flows", subcommand, stdout=(output := StringIO()))
-        assert "Flow" in output.getvalue()
+    call_command("flows", "status", stdout=(output := StringIO()))
+    assert "The test made first fail." in output.getvalue()
     publish(*steps, "third: setField: status, value: sent")
     flows.migrate(instance)
     flows.pause("Flow")
@@ -94,6 +94,21 @@ def test_operators_act_on_the_primary(invoice):
     flows.rerun(instance)
     advance()
     assert (stored(instance).state, stored(invoice).status) == ("completed", "sent")
+
+
+def test_the_api_and_the_commands_read_the_primary(invoice):
+    publish("first: delegate: noop")
+    call_command("flows", "start", "Flow", str(invoice.pk), stdout=StringIO())
+    with failing("first", error=flows.PermanentError("Closed.")):
+        advance()
+    client = APIClient()
+    client.force_authenticate(User.objects.create(username="operator", is_superuser=True))
+    for collection, model in {"instances": ProcessInstance, "incidents": Incident}.items():
+        assert len(client.get(f"/api/flows/{collection}/").json()["results"]) == 1
+        assert client.get(f"/api/flows/{collection}/{model.objects.get().pk}/").status_code == 200
+    assert client.post(f"/api/flows/incidents/{Incident.objects.get().pk}/retry/").status_code < 300
+    advance()
+    assert ProcessInstance.objects.get().state == "completed"
 
 
 def test_a_delete_cancels_and_triggers(invoice, mailoutbox):
