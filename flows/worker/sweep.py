@@ -5,6 +5,8 @@ from __future__ import annotations
 import logging
 from typing import Any
 
+from django.db import router
+from django.db.models import QuerySet
 from django.utils import timezone
 
 from flows.engine import breakers, turns
@@ -19,12 +21,10 @@ _PRUNING_SECONDS = 10.0
 
 
 def run() -> None:
-    from django_q.models import Schedule
-
     with turns.turn():
         # A Schedule's shortest period is a minute, but the scheduler looks every 30 s. Be due at each look, so
         # that when a whole cluster is lost, another is watching by the time its leases end.
-        Schedule.objects.filter(func=_TASK).update(next_run=timezone.now())
+        _schedules().update(next_run=timezone.now())
         Heartbeat.beat()
         places.forget_lost()
         breakers.tend()
@@ -38,21 +38,26 @@ def run() -> None:
 
 def install() -> None:
     """Every shift does this too, so a Schedule that someone has deleted comes back."""
-    from django_q.models import Schedule
-
-    schedules = Schedule.objects.filter(func=_TASK).order_by("pk")
+    schedules = _schedules().order_by("pk")
     ids = list(schedules.values_list("pk", flat=True))
     if not ids:
-        Schedule.objects.create(
+        schedules.create(
             name="flows: sweep",
             func=_TASK,
             kwargs=repr({"q_options": wakeups.TASK_OPTIONS}),
-            schedule_type=Schedule.MINUTES,
+            schedule_type=schedules.model.MINUTES,
             minutes=1,
             next_run=timezone.now(),
         )
     elif len(ids) > 1:
         schedules.filter(pk__in=ids[1:]).delete()
+
+
+def _schedules() -> QuerySet[Any]:
+    from django_q.models import Schedule
+
+    # Never a replica, whose late answer would add a second one.
+    return QuerySet(Schedule, using=router.db_for_write(Schedule)).filter(func=_TASK)
 
 
 def on_worker_start(**kwargs: Any) -> None:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import os
+
 from flows import signals
-from flows.worker import sweep, wakeups
+from flows.worker import forks, sweep, wakeups
 
 
 def connect() -> None:
@@ -11,3 +13,5 @@ def connect() -> None:
 
     signals.work_due.connect(wakeups.on_work_due)
     post_spawn.connect(sweep.on_worker_start)
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=forks.forget_pools)

@@ -1,5 +1,8 @@
 """Shorthand for the tests that run real workers."""
 
+import pytest
+from django.db import connection
+
 import flows
 from flows.models import Place, ProcessInstance
 from tests.shop.models import Invoice, LedgerEntry
@@ -9,6 +12,8 @@ from tests.worker.troubles import trace
 SHORT_LEASE = {"LEASE": "PT1S"}
 #: For a busy machine. No test waits this long unless it fails.
 PATIENCE = 120
+
+on_one_database = pytest.mark.skipif(connection.vendor == "sqlite", reason="slow, so it runs on PostgreSQL only")
 
 
 def publish_call(options="", delegate="act"):

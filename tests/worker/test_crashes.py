@@ -15,6 +15,7 @@ from tests.worker.support import (
     PATIENCE,
     SHORT_LEASE,
     history,
+    on_one_database,
     publish_call,
     start,
     wait_for,
@@ -93,6 +94,7 @@ def test_sigterm_lets_the_call_end_and_costs_no_attempt(site):
     assert len(trace.read("calls")) == 1
 
 
+@on_one_database
 def test_a_finished_call_is_not_repeated_when_the_worker_dies_in_the_next_step(site):
     publish("call: delegate: act", "paid: setField: status, value: paid")
     (invoice,) = start("")

@@ -11,7 +11,16 @@ from flows.models import ProcessInstance
 from flows.worker import wakeups
 from tests.shop.models import Invoice
 from tests.support import fresh, postgres_only, publish
-from tests.worker.support import history, publish_call, start, wait_for, wait_for_end, wait_for_idle, writes
+from tests.worker.support import (
+    history,
+    on_one_database,
+    publish_call,
+    start,
+    wait_for,
+    wait_for_end,
+    wait_for_idle,
+    writes,
+)
 from tests.worker.troubles import trace
 
 BROKERS = "tests.worker.troubles.brokers"
@@ -76,6 +85,7 @@ def test_a_broker_that_refuses_a_shifts_messages_costs_it_no_claim(site):
     assert not ProcessInstance.objects.filter(history__kind="noted").exists()
 
 
+@on_one_database
 def test_every_message_delivered_twice_repeats_no_call(site):
     publish_call()
     invoices = start(*[""] * 50)

@@ -13,6 +13,7 @@ from tests.servers import MailServer
 from tests.shop.models import Invoice
 from tests.support import fresh, postgres_only, publish
 from tests.worker.support import (
+    on_one_database,
     publish_call,
     start,
     wait_for,
@@ -61,6 +62,7 @@ def test_ten_thousand_starts_are_not_ten_thousand_messages(site):
     assert 1 <= OrmQ.objects.count() <= 1 + (time.monotonic() - began) / 10
 
 
+@on_one_database
 def test_the_sites_other_tasks_get_their_turn_in_a_backlog(site):
     publish_call()
     start(*["dawdle"] * 1000)
@@ -123,6 +125,7 @@ def test_a_call_may_outlast_its_lease_and_the_clusters_retry_and_timeout(site):
     assert fresh(invoice).status == "sent"
 
 
+@on_one_database
 def test_an_idle_cluster_holds_no_worker_and_wakes_for_a_start(site):
     publish("call: delegate: act", "rest wait: after: PT1H")
     (first,) = start("")
