@@ -6,10 +6,13 @@ import json
 import re
 import traceback
 from collections.abc import Iterable, Iterator
+from smtplib import SMTPRecipientsRefused, SMTPResponseException
 from typing import Any
 from urllib.parse import quote, quote_plus
 
+from django.core.exceptions import ValidationError
 from django.db import Error as DatabaseError
+from django.utils.encoding import force_str
 
 import errorcodes
 from flows.engine.retries import Failure, Nature
@@ -88,7 +91,7 @@ def _cause(error: BaseException) -> str:
 def _root(error: BaseException) -> BaseException:
     for _ in range(_LONGEST_CHAIN):
         earlier = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
-        # Below Django's own database error lies only the driver's copy of it, and a gate's words are already said.
+        # Below Django's own database error lies only the driver's copy of it.
         if not isinstance(earlier, Exception) or (
             isinstance(error, DatabaseError) and not isinstance(earlier, DatabaseError)
         ):
@@ -104,11 +107,26 @@ def _sentence(error: BaseException) -> str:
 
 def _text(error: BaseException) -> str:
     try:
-        text = " ".join(error.messages) if hasattr(error, "error_list") else str(error)  # type: ignore[attr-defined]
+        text = _words(error)
     except Exception:
         return "(its text cannot be read)"
     # The lines after a database error's first quote the SQL and the row.
     return text.partition("\n")[0] if isinstance(error, DatabaseError) else text.strip()
+
+
+def _words(error: BaseException) -> str:
+    """For those whose own text is the repr of a list, or of bytes."""
+    if isinstance(error, ValidationError):
+        return " ".join(error.messages)
+    if isinstance(error, SMTPResponseException):
+        return _reply(error.smtp_code, error.smtp_error)
+    if isinstance(error, SMTPRecipientsRefused):
+        return "; ".join(f"{_reply(*reply)} ({address})" for address, reply in error.recipients.items())
+    return str(error)
+
+
+def _reply(code: int, text: bytes | str) -> str:
+    return f"{code} {force_str(text, errors='replace')}"
 
 
 def _spellings(value: Any) -> Iterator[str]:

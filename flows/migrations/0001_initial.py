@@ -534,7 +534,7 @@ class Migration(migrations.Migration):
             model_name="incident",
             index=models.Index(
                 condition=models.Q(("resolved_at", None)),
-                fields=["group", "id", "opened_at"],
+                fields=["group", "id", "opened_at", "process"],
                 name="flows_incident_open",
             ),
         ),
@@ -542,7 +542,7 @@ class Migration(migrations.Migration):
             model_name="incident",
             index=models.Index(
                 condition=models.Q(("resolution", "routed")),
-                fields=["resolved_at", "group", "id", "opened_at"],
+                fields=["resolved_at", "group", "id", "opened_at", "process"],
                 name="flows_incident_routed",
             ),
         ),
@@ -569,6 +569,18 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="token",
             index=models.Index(condition=models.Q(("state", "offered")), fields=["since"], name="flows_token_offered"),
+        ),
+        migrations.AddIndex(
+            model_name="token",
+            index=models.Index(condition=models.Q(("state", "paused")), fields=["id"], name="flows_token_paused"),
+        ),
+        migrations.AddIndex(
+            model_name="token",
+            index=models.Index(
+                condition=models.Q(("spent__gt", 0), models.Q(("state", "stalled"), _negated=True)),
+                fields=["id"],
+                name="flows_token_failing",
+            ),
         ),
         migrations.AddIndex(
             model_name="token",

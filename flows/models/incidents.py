@@ -109,10 +109,12 @@ class Incident(models.Model):
         ]
         indexes = [
             models.Index(
-                fields=["group", "id", "opened_at"], condition=models.Q(resolved_at=None), name="flows_incident_open"
+                fields=["group", "id", "opened_at", "process"],
+                condition=models.Q(resolved_at=None),
+                name="flows_incident_open",
             ),
             models.Index(
-                fields=["resolved_at", "group", "id", "opened_at"],
+                fields=["resolved_at", "group", "id", "opened_at", "process"],
                 condition=models.Q(resolution="routed"),
                 name="flows_incident_routed",
             ),

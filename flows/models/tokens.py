@@ -97,6 +97,10 @@ class Token(models.Model):
             ),
             models.Index(fields=["topic", "state", "since"], condition=~models.Q(topic=""), name="flows_token_topic"),
             models.Index(fields=["since"], condition=models.Q(state="offered"), name="flows_token_offered"),
+            models.Index(fields=["id"], condition=models.Q(state="paused"), name="flows_token_paused"),
+            models.Index(
+                fields=["id"], condition=models.Q(spent__gt=0) & ~models.Q(state="stalled"), name="flows_token_failing"
+            ),
             models.Index(fields=["breaker", "since"], condition=models.Q(state="held"), name="flows_token_held"),
         ]
 

@@ -32,7 +32,7 @@ def run(invoice, *steps, **options):
 def test_a_send_is_retried_under_one_message_id(invoice, smtp):
     smtp.refusals = 2
     run(invoice, *DELIVERY)
-    assert fresh(invoice).delivery == "failed: SMTPDataError: (451, b'Try again later')"
+    assert fresh(invoice).delivery == "failed: SMTPDataError: 451 Try again later"
     advance(timedelta(minutes=1))
     assert (fresh(invoice).status, fresh(invoice).delivery) == ("sent", "sent")
     (message,) = smtp.messages
