@@ -23,6 +23,8 @@ class Game:
     def __init__(self, random):
         self.pick, self.plan, self.around = random.choice, random_plan(random), reference.Surroundings()
         self.version, self.subjects, self.is_settled = 1, [], False
+        #: Those that are checked after each move. One that has ended is checked when it is touched, and at the end.
+        self.active = []
         self.clerk = User.objects.create(username="clerk")
         self.clerk.groups.add(Group.objects.create(name="clerks"))
         for name in ("work", "unwork"):
@@ -40,11 +42,14 @@ class Game:
                 self.settle()
             note(f"{name}: {subject}")
             self.is_settled = False
+            self.active += [subject] * (subject not in self.active)
             getattr(self, name)(subject)
             # Sometimes the next move comes before any worker has looked.
             if name in _WITH_WORKERS or self.pick([True, True, False]):
                 self.settle()
         self.settle()
+        for subject in self.subjects:
+            subject.check()
 
     def settle(self):
         if self.is_settled:
@@ -54,8 +59,9 @@ class Game:
         advance()
         for subject in self.subjects:
             subject.model.settle()
+        for subject in self.active:
             subject.check()
-            subject.check_nothing_stalls_unseen()
+        self.active = [subject for subject in self.active if subject.model.paths]
 
     def _moves(self, model):
         """Moves that would do something come more often than those that are refused."""
@@ -89,6 +95,7 @@ class Game:
 
     def create(self, subject=None):
         self.subjects.append(Subject(self.plan, self.around, offset=len(self.subjects), version=self.version))
+        self.active.append(self.subjects[-1])
 
     def wait(self, subject):
         minutes = self.pick([0, 1, 1, 2, 3, 9]) * reference.HOUR + 1

@@ -195,6 +195,8 @@ class Instance:
         self.paths.remove(path)
         self.left[path.step.id] += 1
         self.kept.discard(path.step.id)
+        if outlet == "next":
+            self.routed.pop(path.step.id, None)
         target = path.step.routes[outlet]
         if target in self.plan.steps:
             self._enter(target, path.parent, error=path.error)
@@ -207,7 +209,6 @@ class Instance:
             self._wait(path)
         elif step.kind == "call":
             if self._attempt(path, step, step.id, step.script):
-                self.routed.pop(step.id, None)
                 self.undoable += [(step, path.visit)] * step.undo
                 self._leave(path, "next")
         elif step.kind == "compensate":

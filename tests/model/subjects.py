@@ -72,14 +72,15 @@ class Subject:
             self.finished.append(step.idempotency_key)
 
     def check(self):
-        self.instance.refresh_from_db()
+        self.instance = ProcessInstance.objects.select_related("definition").get(pk=self.instance.pk)
         observed, expected = self._observed(), self._expected()
         differences = {key: (observed[key], expected[key]) for key in expected if observed[key] != expected[key]}
         assert not differences, f"{self}, as (engine, model): {differences}"
+        self._check_nothing_stalls_unseen()
 
-    def check_nothing_stalls_unseen(self):
+    def _check_nothing_stalls_unseen(self):
         """Every path is due, waits on something that has a name, or has an open incident; and nothing else is open."""
-        instance = ProcessInstance.objects.get(pk=self.instance.pk)
+        instance = self.instance
         tokens = list(instance.tokens.all())
         assert bool(tokens) == instance.is_live or instance.state == "cancelled"
         incidents = sorted(instance.incidents.open().values_list("visit", flat=True))
