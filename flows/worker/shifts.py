@@ -22,6 +22,8 @@ _SHIFT_SECONDS = 2.0
 #: More work tends to follow work, and a shift that is still there takes it up sooner than the broker can bring another.
 _LINGER_SECONDS = 0.25
 _LARGEST_BATCH = 128
+#: About the longest that a batch should keep users' records locked.
+_ADVANCE_SECONDS = 0.25
 _RECRUIT_EVERY = 0.1
 _OUTAGE_SECONDS = 60
 
@@ -96,20 +98,24 @@ class _Shift:
         with turns.turn():
             began = time.monotonic()
             advanced = advance(size, self.reported)
+            advancing = time.monotonic() - began
             self.reported = []
             is_full = advanced.instances >= size
             if is_full or began > self.hands_over:
                 self._recruit()
-            self._attempt(advanced.claims)
-            seconds = time.monotonic() - began
+            calling = self._attempt(advanced.claims)
         if advanced.instances:
-            # Aim at a round that ends well before its claims go stale.
-            fitting = int((len(self.reported) or advanced.instances) * 0.8 * keeper.FRESH_SECONDS / seconds)
-            _batch_size = max(1, min(fitting, size * 2 if is_full else size, _LARGEST_BATCH))
+            fitting = advanced.instances * _ADVANCE_SECONDS / advancing
+            if self.reported:
+                # Aim at calls that end well before their claims go stale. Most of what an advance costs is the
+                # same for any size, so counting it here would shrink the batch to one when the database is slow.
+                fitting = min(fitting, len(self.reported) * 0.8 * keeper.FRESH_SECONDS / calling)
+            _batch_size = max(1, min(int(fitting), size * 2 if is_full else size, _LARGEST_BATCH))
         return bool(advanced.instances)
 
-    def _attempt(self, hand: list[Claim]) -> None:
-        watchdog = Watchdog()
+    def _attempt(self, hand: list[Claim]) -> float:
+        """Returns the seconds that it took."""
+        began, watchdog = time.monotonic(), Watchdog()
         self.keeper.deal(hand)
         try:
             while claim := self.keeper.next():
@@ -118,6 +124,7 @@ class _Shift:
                 self.reported.append(claim.instance.pk)
         finally:
             watchdog.rest()
+        return time.monotonic() - began
 
     def _recruit(self) -> None:
         """Under a backlog, keep a shift queued for each worker. Each that starts does the same, on any machine."""

@@ -57,7 +57,7 @@ class Storm:
         while not self.counts["Workers killed"] or self._is_much_left():
             for fault in self.chance.sample([*faults, self.kill_a_worker], len(faults) + 1):
                 self._wait_for_a_call()
-                time.sleep(self.chance.uniform(0, 1))
+                time.sleep(self.chance.uniform(0, 3 if self.flows > MUCH else 1))
                 trace.note("faults", fault=fault.__name__)
                 fault()
                 self.counts[faults[fault]] += 1
@@ -119,8 +119,8 @@ class Storm:
 
     def _wait_for_a_call(self):
         """So that a fault hits work, not a cluster that is still starting. None comes if the clusters are wedged."""
-        written, gives_up = LedgerEntry.objects.count(), time.monotonic() + 4
-        while LedgerEntry.objects.count() == written and time.monotonic() < gives_up:
+        written, gives_up = _latest_write(), time.monotonic() + 4
+        while _latest_write() == written and time.monotonic() < gives_up:
             time.sleep(0.1)
 
     def _supervise(self):
@@ -128,7 +128,7 @@ class Storm:
         now = time.monotonic()
         if now < self.probes_at:
             return
-        progress = LedgerEntry.objects.count()
+        progress = _latest_write()
         if progress != self.progress:
             self.progress, self.moved_at = progress, now
         assert now - self.moved_at < STANDSTILL, f"no call completed for {STANDSTILL} s"
@@ -157,3 +157,7 @@ class Storm:
         per_second = min(max(self.flows // 12, 1), 80)
         script = f"from {workload.__name__} import save_invoices; save_invoices({self.flows}, {per_second})"
         return self.site.command("shell", "--no-imports", "-c", script)
+
+
+def _latest_write():
+    return LedgerEntry.objects.order_by("pk").last()

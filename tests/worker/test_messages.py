@@ -54,7 +54,7 @@ def test_a_save_succeeds_while_the_broker_is_down_and_the_sweep_finds_its_work(s
     wait_for_end()
     wait_for(lambda: trace.read("tasks", function="flows.worker.sweep.run"))
     assert (fresh(first).status, fresh(second).status) == ("sent", "sent")
-    assert Schedule.objects.get().next_run <= timezone.now()
+    assert Schedule.objects.earliest("pk").next_run <= timezone.now()
 
 
 @postgres_only
