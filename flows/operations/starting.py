@@ -37,7 +37,7 @@ def start(
     idempotency_key: str | None = None,
 ) -> ProcessInstance:
     """A caller who repeats an `idempotency_key` gets the instance that it started the first time."""
-    definition_id, process = _startable(name)
+    definition_id, process, is_on = _current(name)
     own: dict[str, Any] = {} if vars is None else {"vars": variables.checked(process, vars)}
     key = _key_of(process, record)
     is_one_write = by is None and idempotency_key is None and not (process.trigger and process.trigger.timestamp_key)
@@ -48,6 +48,7 @@ def start(
             request = _request(actor_of(by), idempotency_key, [name, key, business_key, shown])
             if request.instance_id:
                 return ProcessInstance.objects.get(pk=request.instance_id)
+        _check_startable(process, is_on)
         if record is not None:
             own |= starts.keys_of(process, key, record)
         if business_key is not None:
@@ -65,7 +66,8 @@ def start(
 @assign_codes()
 def start_many(name: str, queryset: QuerySet[Any], *, by: Any = None) -> int:
     """Start an instance for each record, all or none, and return how many."""
-    definition_id, process = _startable(name)
+    definition_id, process, is_on = _current(name)
+    _check_startable(process, is_on)
     if not isinstance(queryset, QuerySet):
         raise InvalidInput(f"start_many takes a QuerySet, not a {type(queryset).__name__}.")
     model = _record_model(process, queryset.model)
@@ -85,7 +87,7 @@ def start_many(name: str, queryset: QuerySet[Any], *, by: Any = None) -> int:
     return started
 
 
-def _startable(name: str) -> tuple[int, Process]:
+def _current(name: str) -> tuple[int, Process, bool]:
     found = None
     if name.isprintable():
         with connection().cursor() as cursor:
@@ -96,12 +98,15 @@ def _startable(name: str) -> tuple[int, Process]:
     if found is None:
         raise definitions.unknown(name)
     definition_id, digest, enabled = found
-    if not enabled:
-        raise WrongState(f"{name} is switched off.")
     process = graph_of(digest)
     if process.defect:
         raise MissingCode(process.defect)
-    return definition_id, process
+    return definition_id, process, enabled
+
+
+def _check_startable(process: Process, is_on: bool) -> None:
+    if not is_on:
+        raise WrongState(f"{process.name} is switched off.")
 
 
 def _record_model(process: Process, given: type[Any]) -> type[Model]:

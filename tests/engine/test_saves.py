@@ -131,14 +131,16 @@ def test_loaddata_and_bulk_writes_start_nothing_and_start_many_does():
 
 def test_a_process_that_is_off_starts_nothing(invoice):
     publish(WAIT, head="trigger: {onCreate: Invoice}")
+    first = flows.start("Flow", invoice, idempotency_key="k")
     flows.switch("Flow", on=False)
+    assert flows.start("Flow", invoice, idempotency_key="k") == first
     publish("other end", head="trigger: {onCreate: Invoice}")
     Invoice.objects.create()
     with pytest.raises(errorcodes.EngineError, match="switched off"):
         flows.start("Flow", invoice)
     flows.switch("Flow", on=True)
     Invoice.objects.create()
-    assert states() == ["running"]
+    assert states() == ["running"] * 2
 
 
 @pytest.mark.parametrize(
