@@ -11,6 +11,7 @@ from django.utils.translation import ngettext_lazy
 
 from flows.admin.base import Visit
 from flows.admin.lists import Listing
+from flows.language.graph import Call, Decision, Fork, Node
 from flows.operations import interventions, reruns
 from flows.operations.base import Report
 
@@ -103,10 +104,17 @@ def allowed(visit: Visit, listing: Listing) -> list[Action]:
     return [ACTIONS[key] for key in listing.actions if visit.may(ACTIONS[key].permission)]
 
 
-def buttons(visit: Visit, listing: Listing, pk: int, keys: tuple[str, ...] | None = None) -> list[dict[str, Any]]:
+def fitting(step: Node | None) -> tuple[str, ...]:
+    """What can be done about a failure of this step."""
+    if isinstance(step, Decision | Fork):
+        return ("retry",)
+    return ("retry", "skip", "route") if isinstance(step, Call) and step.failure.handled else ("retry", "skip")
+
+
+def buttons(visit: Visit, listing: Listing, pk: int, keys: tuple[str, ...]) -> list[dict[str, Any]]:
     """Links to the confirmation of each action that the user may take on one row."""
     return [
         {"action": action, "url": visit.errand("act", list=listing.key, action=action.key, id=pk)}
         for action in allowed(visit, listing)
-        if keys is None or action.key in keys
+        if action.key in keys
     ]

@@ -18,7 +18,7 @@ from flows.admin.actions import ACTIONS, Action
 from flows.admin.base import VIEW_INCIDENTS, VIEW_INSTANCES, Visit
 from flows.admin.paging import LARGEST_ID, number
 from flows.admin.selection import BadSelection, Selection, refusing_bad_selections
-from flows.models import ProcessInstance, Token, clock
+from flows.models import ProcessInstance, clock
 from flows.operations.base import REASON_LENGTH, Progress, Report
 
 _SHOWN = 5
@@ -38,8 +38,8 @@ class Confirmation(ReasonForm):
     highest = forms.IntegerField(min_value=0, max_value=LARGEST_ID, widget=forms.HiddenInput)
     moment = forms.FloatField(min_value=0, max_value=_LATEST_MOMENT, widget=forms.HiddenInput)
 
-    def rows(self, selection: Selection, *, ended: bool = False) -> QuerySet[Any]:
-        return selection.as_counted(self.cleaned_data["highest"], self.cleaned_data["moment"], ended=ended)
+    def rows(self, selection: Selection) -> QuerySet[Any]:
+        return selection.as_counted(self.cleaned_data["highest"], self.cleaned_data["moment"])
 
 
 def count_now(rows: QuerySet[Any]) -> dict[str, Any]:
@@ -69,7 +69,7 @@ def act(visit: Visit) -> HttpResponse:
         counted = count_now(selection.rows())
         form, count = Confirmation(initial=counted), counted["count"]
     if not count:
-        visit.say(_("Nothing there needs that any more."), messages.INFO)
+        visit.say(_("There is nothing there that this applies to."), messages.INFO)
         return visit.go_back()
     question = action.question % {"count": count, "number": number(count)}
     section = "processinstance" if selection.model is ProcessInstance else "incident"
@@ -86,11 +86,10 @@ def act(visit: Visit) -> HttpResponse:
 
 
 def _carry_out(visit: Visit, action: Action, selection: Selection, form: Confirmation) -> HttpResponse:
-    rows = form.rows(selection, ended=action.key == "rerun")
-    targets = ProcessInstance.objects.filter(pk__in=rows.values("instance_id")) if rows.model is Token else rows
+    rows = form.rows(selection)
 
     def operate(progress: Progress) -> Report:
-        return action.operation(targets, by=visit.user, reason=form.cleaned_data["reason"], progress=progress)
+        return action.operation(rows, by=visit.user, reason=form.cleaned_data["reason"], progress=progress)
 
     return apply(visit, rows, form.cleaned_data["count"], operate, action.outcome)
 
@@ -110,7 +109,7 @@ def apply(
             visit.say(_("It stopped after %s. The rest were left alone.") % number(sum(chunks)), messages.WARNING)
         return visit.go_back()
     if matching < counted:
-        report.skipped[_("It has changed since it was counted, or was not ready for this.")] += counted - matching
+        report.skipped[_("It has changed since it was counted.")] += counted - matching
     tell(visit, report, outcome)
     return visit.go_back()
 

@@ -10,7 +10,7 @@ from django.db.models import Count, Max, Min
 from django.utils.translation import gettext as _
 
 from flows.admin import actions, lists
-from flows.admin.selection import Selection
+from flows.admin.selection import UNFINISHED, Selection
 from flows.models import Incident, Token, clock
 from flows.models.incidents import IncidentQuerySet
 
@@ -80,7 +80,8 @@ def _of_tokens(selection: Selection, limit: int) -> list[Cause]:
     keys = {"process": "instance__process", "step": "step"}
     if selection.listing is lists.RETRYING:
         keys["code"] = "code"
-    totals = selection.rows().values(*keys.values()).annotate(size=Count("*"), first=Min("since"), newest=Max("pk"))
+    rows = selection.rows().filter(UNFINISHED)
+    totals = rows.values(*keys.values()).annotate(size=Count("*"), first=Min("since"), newest=Max("pk"))
     largest = list(totals.order_by("-size", *keys.values())[:limit])
     examples = Token.objects.defer("report", "data").in_bulk([group["newest"] for group in largest])
     return [

@@ -20,9 +20,13 @@ from flows.models import Pause, ProcessDefinition
 
 def listing(visit: Visit) -> HttpResponse:
     visit.require(VIEW_DEFINITIONS, PUBLISH)
-    paused = set(Pause.objects.values_list("process", flat=True))
+    pauses = list(Pause.objects.all())
     rows = [
-        {"definition": definition, "starts": labels.start(definition.graph), "is_paused": definition.name in paused}
+        {
+            "definition": definition,
+            "starts": labels.start(definition.graph),
+            "paused": [pause.step for pause in pauses if pause.process == definition.name],
+        }
         for definition in ProcessDefinition.objects.current().order_by("name")
     ]
     return visit.render("definitions", "processdefinition", _("Definitions"), rows=rows)

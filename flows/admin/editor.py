@@ -84,4 +84,10 @@ def _located(problem: Problem, lines: list[str]) -> dict[str, Any]:
     column = max(problem.column - 1, 0)
     before, rest = line[max(column - _EXCERPT, 0) : column], line[column : column + _EXCERPT]
     word = rest.split(" ", 1)[0].rstrip(",:}]")
-    return {"problem": problem, "before": before.lstrip(), "word": word, "after": rest[len(word) :]}
+    return {
+        "problem": problem,
+        "pieces": problem.message.split("`"),
+        "before": before.lstrip(),
+        "word": word,
+        "after": rest[len(word) :],
+    }

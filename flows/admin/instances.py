@@ -15,7 +15,7 @@ from flows.admin.base import VIEW_INSTANCES, Visit
 from flows.admin.diagram import drawing
 from flows.admin.paging import Total
 from flows.admin.selection import STATES, Selection, refusing_bad_selections
-from flows.models import Incident, ProcessDefinition, ProcessInstance, Token
+from flows.models import ProcessDefinition, ProcessInstance, Token
 from flows.models.history import Kind
 
 _TIMELINE_LENGTH = 200
@@ -74,7 +74,8 @@ def detail(visit: Visit, object_id: int) -> HttpResponse:
         record=record,
         business_key=instance.business_key if record.is_visible or not instance.record_model else "",
         positions=here,
-        buttons=_buttons(visit, instance, incidents, has_paths=bool(here)),
+        ending=positions.error_endings(visit, [instance]).get(instance.pk),
+        buttons=_buttons(visit, instance, has_paths=bool(here)),
         diagram=drawing.of_instance(instance, [position.token for position in here]),
         page=page,
         timeline=page.rows[::-1],
@@ -83,15 +84,11 @@ def detail(visit: Visit, object_id: int) -> HttpResponse:
     )
 
 
-def _buttons(
-    visit: Visit, instance: ProcessInstance, incidents: list[Incident], *, has_paths: bool
-) -> list[dict[str, Any]]:
-    was_routed = any(incident.resolution == Incident.Resolution.ROUTED for incident in incidents)
-    keys = ("cancel",) if has_paths else ("rerun",) if was_routed and instance.state == "completed" else ()
-    buttons = actions.buttons(visit, lists.INSTANCES, instance.pk, keys)
+def _buttons(visit: Visit, instance: ProcessInstance, *, has_paths: bool) -> list[dict[str, Any]]:
+    buttons = actions.buttons(visit, lists.INSTANCES, instance.pk, ("cancel",)) if has_paths else []
     if instance.is_live and not instance.definition.is_current and visit.may("migrate_processinstance"):
         url = visit.errand("migrate", list=lists.INSTANCES.key, definition=instance.definition_id, id=instance.pk)
-        buttons.insert(0, {"action": {"title": _("Migrate")}, "url": url})
+        buttons.insert(0, {"action": {"title": _("Migrate")}, "url": url, "is_minor": True})
     return buttons
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 from django.utils.translation import gettext_lazy as _
 
 from flows.models import Incident, ProcessInstance, Token
@@ -59,7 +59,7 @@ HELD = Listing(
     title=_("Held"),
     about=_("These wait for a breaker to close or a pause to be lifted, and spend no attempts."),
     empty=_("Nothing is held."),
-    rows=lambda: Token.objects.filter(state__in=[Token.State.HELD, Token.State.PAUSED]),
+    rows=lambda: Token.objects.filter(Q(state=Token.State.HELD) | Q(state=Token.State.PAUSED)),
     actions=("skip", "route", "cancel"),
     tone="held",
 )

@@ -62,7 +62,9 @@ class FlowAdminMixin(_Base):
 
     def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> Any:
         written = record_flows.written_fields(request, self.model, adding=obj is None)
-        locked = [name for name in written if name not in self.flow_editable_fields]
+        # The admin shows every read-only field, even one that it was told to leave out.
+        hidden = self.get_exclude(request, obj) or getattr(getattr(self.form, "_meta", None), "exclude", None) or ()
+        locked = [name for name in written if name not in (*self.flow_editable_fields, *hidden)]
         return list(dict.fromkeys([*super().get_readonly_fields(request, obj), *locked]))
 
     def render_change_form(self, request: HttpRequest, context: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
@@ -73,11 +75,14 @@ class FlowAdminMixin(_Base):
         visit = Visit(self.admin_site, request)
         newest = ProcessInstance.objects.for_record(record).select_related("definition").defer("vars", "memory")
         instances = list(newest.order_by("-pk")[:_MOST_IN_PANEL])
-        here = positions.of(visit, instances)
+        here, endings = positions.of(visit, instances), positions.error_endings(visit, instances)
         response.context_data |= {
             # Whichever template the ModelAdmin would have used gets the panel.
             "flows_form_template": response.resolve_template(response.template_name),
-            "flows_panel": [{"instance": instance, "positions": here[instance.pk]} for instance in instances],
+            "flows_panel": [
+                {"instance": instance, "positions": here[instance.pk], "ending": endings.get(instance.pk)}
+                for instance in instances
+            ],
             "flows_hides_causes": not visit.may(VIEW_INCIDENTS, VIEW_INSTANCES, "retry_incident"),
         }
         response.template_name = "admin/flows/record_form.html"

@@ -37,7 +37,7 @@ def figures(visit: Visit) -> dict[str, Any]:
     processes = [
         {
             "definition": definition,
-            "is_paused": any(pause.process == definition.name for pause in pauses),
+            "paused": [pause.step for pause in pauses if pause.process == definition.name],
             "counts": [_cell(visit, definition.name, column, counts[definition.name][column]) for column in _COLUMNS],
             "failures": sum(failures[definition.name]),
             "bars": _bars(failures[definition.name]),

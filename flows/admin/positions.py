@@ -11,7 +11,7 @@ from django.utils.translation import gettext as _
 
 from flows.admin import actions, causes, lists
 from flows.admin.base import Visit
-from flows.language.graph import Call, Decision, EventWait, Fork, HumanTask, Node, TimedWait
+from flows.language.graph import EventWait, Fork, HumanTask, Node, TimedWait
 from flows.models import Incident, ProcessInstance, Token, UserTask
 from flows.models.tokens import TokenState
 
@@ -61,25 +61,29 @@ def of(visit: Visit, instances: Sequence[ProcessInstance]) -> dict[int, list[Pos
     return found
 
 
+def error_endings(visit: Visit, instances: Sequence[ProcessInstance]) -> dict[int, dict[str, Any]]:
+    """By instance id, the latest routed failure of each that has completed."""
+    completed = [instance.pk for instance in instances if instance.state == ProcessInstance.State.COMPLETED]
+    routed = lists.ROUTED.rows().filter(instance_id__in=completed).order_by("pk").defer("traceback")
+    latest = {incident.instance_id: incident for incident in routed}
+    return {
+        pk: {"incident": incident, "buttons": actions.buttons(visit, lists.INSTANCES, pk, ("rerun",))}
+        for pk, incident in latest.items()
+    }
+
+
 def _explain(visit: Visit, position: Position, step: Node | None, late: lists.Listing | None) -> None:
-    token = position.token
-    keys = ["retry"]
-    if not isinstance(step, Decision | Fork):
-        keys.append("skip")
-    if isinstance(step, Call) and step.failure.handled:
-        keys.append("route")
-    home = late
-    if position.tone == "held":
-        home = lists.HELD
+    token, keys = position.token, actions.fitting(step)
+    home = lists.HELD if position.tone == "held" else late
     position.note = causes.trouble_of(token, home) if home else _awaited(position, step)
     if late:
         position.tone = late.tone
     if position.incident_id:
-        position.buttons = actions.buttons(visit, lists.STALLED, position.incident_id, tuple(keys))
+        position.buttons = actions.buttons(visit, lists.STALLED, position.incident_id, keys)
     elif token.state == TokenState.RETRYING:
-        position.buttons = actions.buttons(visit, lists.RETRYING, token.pk, tuple(keys))
+        position.buttons = actions.buttons(visit, lists.RETRYING, token.pk, keys)
     elif home and token.state != TokenState.PAUSED:
-        position.buttons = actions.buttons(visit, home, token.pk, tuple(keys))
+        position.buttons = actions.buttons(visit, home, token.pk, keys)
 
 
 def _awaited(position: Position, step: Node | None) -> str:

@@ -10,6 +10,7 @@ from django.contrib import admin
 from django.db.models import Field, Model, QuerySet, TextField, UUIDField, Value
 from django.db.models.functions import Cast, Replace
 from django.http import HttpRequest
+from django.utils.text import capfirst
 from django.utils.translation import gettext_lazy as _
 
 from flows.language.graph import Notify
@@ -60,10 +61,10 @@ def having(records: QuerySet[Any], instances: QuerySet[ProcessInstance]) -> Quer
 
 class FlowStateFilter(admin.SimpleListFilter):
     title = _("flow")
-    parameter_name = "flow"
+    parameter_name = "flow_state"
 
     def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, Any]]:
-        return list(Activity.choices)
+        return [(value, capfirst(label)) for value, label in Activity.choices]
 
     def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
         if not (activity := self.value()):

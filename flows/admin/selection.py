@@ -40,9 +40,11 @@ _FILTERS: dict[str, forms.Field] = {
 _THROUGH_INSTANCE = {"definition": "instance__definition", "step": "step", "code": "code"}
 _LOOKUPS: dict[type[Any], dict[str, str]] = {
     Incident: _THROUGH_INSTANCE | {"process": "process", "group": "group"},
-    Token: _THROUGH_INSTANCE | {"process": "instance__process", "breaker": "breaker"},
+    Token: _THROUGH_INSTANCE | {"breaker": "breaker"},
     ProcessInstance: {"process": "process", "definition": "definition"},
 }
+#: True of every path. Saying so keeps a join to the instances away from the completed ones, which are nearly all.
+UNFINISHED = Q(instance__activity__in=[activity for activity in Activity if activity != Activity.COMPLETED])
 
 
 class BadSelection(Exception):
@@ -69,6 +71,8 @@ class Selection:
         self.model = listing.rows().model
         #: The rows that were ticked. None stands for all that match.
         self.ids: list[int] | None = None
+        #: The action that it is for, if any. Instances that it cannot apply to are not counted.
+        self.purpose = ""
 
     @classmethod
     def asked(cls, visit: Visit, among: Mapping[str, lists.Listing]) -> Selection:
@@ -88,6 +92,7 @@ class Selection:
     def chosen(cls, visit: Visit) -> Selection:
         """What an action is asked of: the ticked rows, or, only if it says so, all that match."""
         selection, query = cls.asked(visit, lists.ALL), visit.request.GET
+        selection.purpose = query.get("action", "")
         if not query.get("all"):
             selection.ids = [_cleaned("id", _ID, pk) for pk in query.getlist("id") if pk]
             if not selection.ids:
@@ -110,16 +115,20 @@ class Selection:
             filters = {"days": "1" if self.ids is None else "all"} | filters
         for name, value in filters.items():
             rows = rows.filter(self._condition(name, value))
+        if self.model is ProcessInstance and self.purpose == "cancel":
+            rows = rows.filter(pk__in=Token.objects.values("instance_id"))
+        elif self.model is ProcessInstance and self.purpose == "rerun":
+            rows = rows.filter(activity=Activity.COMPLETED, pk__in=lists.ROUTED.rows().values("instance_id"))
         return rows if self.ids is None else rows.filter(pk__in=self.ids)
 
-    def as_counted(self, highest: int, moment: float, *, ended: bool = False) -> QuerySet[Any]:
+    def as_counted(self, highest: int, moment: float) -> QuerySet[Any]:
         """The rows that a confirmation counted then, less those that have changed since."""
         rows = self.rows().filter(pk__lte=highest)
         if self.model is Token:
             return rows.filter(since__lte=moment)
         if self.model is Incident:
             return rows.exclude(resolved_at__gt=clock.moment(moment))
-        if ended:
+        if self.purpose == "rerun":
             return rows.filter(ended_at__lte=clock.moment(moment))
         if self.filters.get("state", "live") != "live" or "step" in self.filters:
             return rows.filter(~Exists(Token.objects.filter(instance=OuterRef("pk"), since__gt=moment)))
@@ -127,6 +136,8 @@ class Selection:
 
     def _condition(self, name: str, value: Any) -> Q:
         of_instances = self.model is ProcessInstance
+        if name == "process" and self.model is Token:
+            return Q(instance__process=value) & UNFINISHED
         if lookup := _LOOKUPS[self.model].get(name):
             return Q(**{lookup: value})
         if name == "q":

@@ -127,4 +127,6 @@ def _fact(record: Model | None, path: Path) -> dict[str, Any]:
     for column in path:
         value = None if value is None else getattr(value, column.name, None)
     label = capfirst(" · ".join(str(column.verbose_name) for column in path))
+    if isinstance(value, bool):
+        return {"label": label, "value": _("Yes") if value else _("No")}
     return {"label": label, "value": display_for_field(value, path[-1], "-")}

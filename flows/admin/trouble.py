@@ -33,7 +33,7 @@ def listing(visit: Visit) -> HttpResponse:
     return visit.render(
         "trouble",
         "incident",
-        _("Stalled records"),
+        _("Stalled records") if shown is lists.STALLED else shown.title,
         tabs=tabs,
         causes=groups,
         has_more_causes=len(groups) == _GROUPS and sum(group.count for group in groups) < total.value,
@@ -79,12 +79,13 @@ def incident(visit: Visit, object_id: int) -> HttpResponse:
     if not records.instances_of(visit, [found]):
         raise Http404
     home = {"": lists.STALLED, Incident.Resolution.ROUTED: lists.ROUTED}.get(found.resolution)
+    step = found.instance.graph.steps.get(found.step)
     return visit.render(
         "incident",
         "incident",
         _("Incident %s") % found.pk,
         incident=found,
-        buttons=actions.buttons(visit, home, found.pk) if home else [],
+        buttons=actions.buttons(visit, home, found.pk, (*actions.fitting(step), "rerun", "cancel")) if home else [],
         alike=home and Selection(visit, home).url(group=found.group),
         traceback=found.traceback if visit.may("view_traceback") else "",
     )

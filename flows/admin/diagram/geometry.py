@@ -13,7 +13,7 @@ from flows.language.graph import Process
 
 STEP_WIDTH, STEP_HEIGHT, NOTE_HEIGHT = 212, 50, 16
 _SIZES = {"start": (STEP_WIDTH, 28), "join": (72, 8), "end": (16, 16)}
-_MARGIN, _ROW_GAP, _GUTTER = 16, 38, 116
+_MARGIN, _ROW_GAP, _GUTTER, _STEM = 16, 38, 116, 22
 _LANES, _LANE_GAP, _CORNER = 4, 7, 8
 
 Point = tuple[int, int]
@@ -36,12 +36,15 @@ def of(process: Process) -> Layout:
         shape.width, shape.height = _SIZES.get(
             shape.kind, (STEP_WIDTH, STEP_HEIGHT + (notes and notes * NOTE_HEIGHT + 8))
         )
-        heights[shape.row] = max(heights[shape.row], shape.height)
+        above = max(shape.under.height, STEP_HEIGHT) + _STEM if shape.under else 0
+        heights[shape.row] = max(heights[shape.row], above + shape.height)
     tops = list(accumulate((height + _ROW_GAP for height in heights), initial=_MARGIN))
     for shape in found:
         shape.x = _left(shape.column) + (STEP_WIDTH - shape.width) // 2
         # A small shape lines up with the titles of the steps on its row.
         shape.y = tops[shape.row] + max(min(heights[shape.row], STEP_HEIGHT) - shape.height, 0) // 2
+        if shape.under:
+            shape.y = shape.under.y + shape.under.height + _STEM
     router = _Router(found, tops)
     for shape in found:
         router.route(shape)

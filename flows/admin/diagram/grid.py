@@ -1,7 +1,7 @@
 """Gives each shape a row and a column.
 
 The longest ordinary path runs straight down the first column, its alternatives lie beside it, and whatever only a
-failure or a timer reaches lies apart, beyond them all. A general graph layout keeps none of that.
+failure or a timer reaches lies apart, beyond those. A general graph layout keeps none of that.
 """
 
 from __future__ import annotations
@@ -15,6 +15,9 @@ def place(shapes: list[Shape]) -> None:
     ordered = _in_order(shapes)
     _assign_rows(ordered)
     _assign_columns(ordered)
+    for shape in shapes:
+        if shape.under:
+            shape.row, shape.column = shape.under.row, shape.under.column
 
 
 def _onward(shape: Shape) -> list[Line]:
@@ -50,7 +53,7 @@ def _assign_rows(ordered: list[Shape]) -> None:
         if len(sideways) == 1 and len(shape.lines) == 2 and arrivals[sideways[0].target] == 1:
             sideways[0].is_level = shape.kind == "step"
         for line in lines:
-            line.target.row = max(line.target.row, shape.row + (not line.is_level))
+            line.target.row = max(line.target.row, shape.row + (not line.is_level and not line.target.under))
 
 
 def _assign_columns(ordered: list[Shape]) -> None:
@@ -88,9 +91,8 @@ def _assign_columns(ordered: list[Shape]) -> None:
 
     start = next(shape for shape in ordered if shape.kind == "start")
     spread(start, 0)
-    beyond = max(taken) + 1
     for head, least in apart:
-        spread(head, max(least, beyond))
+        spread(head, least)
     # A stored definition whose steps are damaged may have some that nothing reaches.
     for shape in ordered:
-        spread(shape, beyond)
+        spread(shape, 1)

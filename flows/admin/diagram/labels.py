@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from django.utils.translation import gettext as _
+from django.utils.translation import ngettext
 
 from flows.admin.wording import span
 from flows.language import graph
@@ -51,12 +52,8 @@ def policy(step: graph.Node) -> list[tuple[str, str]]:
         return []
     failure, lines = step.failure, []
     if retry := failure.retry:
-        lines.append(
-            (
-                "retry",
-                _("retry %(count)s, every %(every)s") % {"count": retry.count, "every": span(retry.every.seconds)},
-            )
-        )
+        text = ngettext("%(count)s retry, after %(every)s", "%(count)s retries, %(every)s apart", retry.count)
+        lines.append(("retry", text % {"count": retry.count, "every": span(retry.every.seconds)}))
         if retry.backoff > 1:
             cap = _(", up to %s") % span(retry.max_every.seconds) if retry.max_every else ""
             lines.append(("backoff", _("backoff %gx") % retry.backoff + cap))

@@ -20,7 +20,9 @@ class Shape:
     kind: str
     step: Node | None = None
     lines: list[Line] = field(default_factory=list)
-    row: int = 0
+    #: An end that hangs under this shape, in its cell, and takes no row of its own.
+    under: Shape | None = None
+    row: int = 1
     column: int = -1
     x: int = 0
     y: int = 0
@@ -46,7 +48,7 @@ class Line:
 
 def of(process: Process) -> list[Shape]:
     """The start comes first."""
-    start = Shape("start")
+    start = Shape("start", row=0)
     steps = {name: Shape("step", step) for name, step in process.steps.items()}
     joins = {name: Shape("join") for name, step in process.steps.items() if _forks(step)}
     ends: list[Shape] = []
@@ -61,10 +63,10 @@ def of(process: Process) -> list[Shape]:
         if label:
             line.labels.append(label)
 
-    def target_of(step: Node, edge: Edge) -> Shape:
+    def target_of(source: Shape, step: Node, edge: Edge) -> Shape:
         if found := steps.get(edge.target or "") or joins.get(step.fork or ""):
             return found
-        ends.append(Shape("end"))
+        ends.append(Shape("end", under=source if edge.outlet == "next" else None))
         return ends[-1]
 
     connect(start, steps[process.first], "next", "", START)
@@ -73,7 +75,9 @@ def of(process: Process) -> list[Shape]:
     for name, step in process.steps.items():
         for edge in step.edges():
             source = joins[name] if name in joins and edge.outlet == "next" else steps[name]
-            connect(source, target_of(step, edge), edge.outlet, _label(edge), (name, edge.outlet, edge.target or ""))
+            connect(
+                source, target_of(source, step, edge), edge.outlet, _label(edge), (name, edge.outlet, edge.target or "")
+            )
     return [start, *steps.values(), *joins.values(), *ends]
 
 
