@@ -6,7 +6,7 @@ from django.conf import settings as own_settings
 from flows.models import Incident
 from tests.setups.programs import cluster, database, pgbouncer, web
 from tests.setups.workload import PATIENCE, audit, order, publish_billing
-from tests.shop.models import LedgerEntry
+from tests.shop.models import Invoice, LedgerEntry
 from tests.support import postgres_only, wait_until
 
 pytestmark = [postgres_only, pytest.mark.django_db(transaction=True)]
@@ -35,11 +35,13 @@ def test_djangos_pool_with_workers_that_are_recycled(log):
         "Q_CLUSTER": own_settings.Q_CLUSTER | {"recycle": 1},
     }
     with cluster(log, **settings), web(log, **settings) as client:
-        made = 0
-        # Only two are there at first, so any more were forked from a sentinel that had been at work.
-        while len(workers_seen()) < 4:
-            assert made < 60, "no worker was recycled"
+
+        def run_more():
+            made = Invoice.objects.count()
             order(client, range(made, made + 4))
-            made += 4
-            audit(made)
+            audit(made + 4)
+            return workers_seen()
+
+        # Only two are there at first, so any more were forked from a sentinel that had been at work.
+        wait_until(lambda: len(run_more()) >= 4, PATIENCE)
     assert "psycopg" not in log.read_text()

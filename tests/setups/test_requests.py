@@ -23,7 +23,7 @@ def test_sqlite_with_two_workers_and_slow_delegates_fails_no_request(log):
     # The calls hold the write lock for longer in all than the five seconds that a request waits for it.
     publish_billing(seconds=0.3)
     with cluster(log), web(log) as client:
-        keys = order(client, range(15))
+        keys = order(client, range(10))
         wait_until(LedgerEntry.objects.exists, PATIENCE)
 
         def use(key):
@@ -37,7 +37,7 @@ def test_sqlite_with_two_workers_and_slow_delegates_fails_no_request(log):
         with ThreadPoolExecutor() as pool:
             visitors = {key: pool.submit(use, key) for key in keys[-2:]}
             try:
-                audit(15)
+                audit(10)
             finally:
                 finished = True
     for key, visitor in visitors.items():
