@@ -8,16 +8,17 @@ BIN := $(VENV)/bin
 WITH := $(VENV)/.installed-
 comma := ,
 
-.PHONY: help demo test lint bench chaos
+.PHONY: help demo test lint bench chaos newcomer
 .PRECIOUS: $(WITH)%
 .NOTPARALLEL:
 
 help:
-	@echo "make demo    run the demo site and its workers (ARGS=--once checks the outcomes and exits)"
-	@echo "make test    run the tests (ARGS go to pytest)"
-	@echo "make lint    check style, types, import layers and migrations"
-	@echo "make bench   run the benchmarks"
-	@echo "make chaos   run flows while workers and the database are killed"
+	@echo "make demo      run the demo site and its workers (ARGS=--once checks the outcomes and exits)"
+	@echo "make test      run the tests (ARGS go to pytest)"
+	@echo "make lint      check style, types, import layers and migrations"
+	@echo "make bench     run the benchmarks"
+	@echo "make chaos     run flows while workers and the database are killed"
+	@echo "make newcomer  install the package into new projects, and follow the README and the tutorial"
 
 demo: $(WITH)demo$(if $(DATABASE_URL),+postgres)
 	@$(BIN)/python manage.py demo $(ARGS)
@@ -37,6 +38,9 @@ bench: $(WITH)bench
 
 chaos: $(WITH)test
 	$(BIN)/python -m tests.chaos $(ARGS)
+
+newcomer: $(WITH)test
+	$(BIN)/python -m tests.newcomer $(ARGS)
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: set PYTHON.")'

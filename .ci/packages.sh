@@ -8,6 +8,7 @@ has() { PATH="$PATH:/usr/sbin" command -v "$1" >/dev/null; }
 
 install_missing_packages() {
     local missing=()
+    has git || missing+=(git)
     has make || missing+=(make)
     "${PYTHON:-python3}" -c 'import ensurepip' 2>/dev/null || missing+=(python3-venv)
     [[ -n $(postgres_bin) ]] || missing+=(postgresql)
