@@ -42,8 +42,10 @@ def update(model: type[Model], columns: tuple[str, ...], rows: Sequence[Model]) 
     with database.cursor() as cursor:
         if database.vendor == "postgresql":
             changes = ", ".join(f'"{column}" = given."{column}"' for column in columns)
+            # The planner cannot see into the JSON. Without the ids spelt out, it reads a middling table whole.
             cursor.execute(
-                f"UPDATE {table} SET {changes} FROM {_given(model)} AS given WHERE {table}.id = given.id",
+                f"UPDATE {table} SET {changes} FROM {_given(model)} AS given"
+                f" WHERE {table}.id = given.id AND {table}.id IN ({id_list(row.pk for row in rows)})",
                 [to_json([values_of(row, ("id", *columns)) for row in rows])],
             )
         else:

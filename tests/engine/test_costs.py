@@ -1,0 +1,86 @@
+"""Holds the hot paths to their numbers of queries, and the claim to its index."""
+
+from contextlib import contextmanager
+
+import pytest
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
+
+import flows
+from flows.engine.advance import advance
+from flows.models import Token, clock
+from tests.shop.models import Invoice, Tenant
+from tests.support import postgres_only, publish
+
+pytestmark = pytest.mark.django_db
+
+FLOW = ("issue: setField: status, value: issued", "noop:", "send: setField: status, value: sent")
+
+
+@contextmanager
+def statements():
+    """The statements of the block, but for those that only shape its transaction."""
+    clock.read()
+    made = []
+    with CaptureQueriesContext(connection) as captured:
+        yield made
+    made += [query["sql"] for query in captured if "SAVEPOINT" not in query["sql"]]
+
+
+def start(amount):
+    first = Invoice.objects.bulk_create(Invoice() for _ in range(amount))[0]
+    flows.start_many("Flow", Invoice.objects.filter(pk__gte=first.pk))
+
+
+def test_a_save_that_nothing_listens_for_adds_a_lock_and_a_look():
+    tenant = Tenant.objects.create()
+    with statements() as made:
+        tenant.save()
+    assert len(made) == 3
+
+
+@postgres_only
+def test_a_start_is_a_look_up_and_one_write(invoice):
+    publish(*FLOW)
+    flows.start("Flow", invoice)
+    with statements() as made:
+        flows.start("Flow", invoice)
+    assert len(made) == 2
+
+
+@postgres_only
+@pytest.mark.parametrize("amount", [1, 100])
+def test_a_batch_of_any_size_is_seven_statements(amount):
+    publish(*FLOW)
+    start(1)
+    advance(1)
+    start(amount)
+    with statements() as made:
+        assert len(advance(amount).claims) == amount
+    assert len(made) == 7
+
+
+@postgres_only
+@pytest.mark.parametrize("statistics", ["fresh", "from before the backlog"])
+def test_a_round_reads_no_table_whole_and_sorts_no_backlog(statistics):
+    publish(*FLOW)
+    start(5000)
+    Token.objects.update(due=clock.now() + 86400)
+    with connection.cursor() as cursor:
+        cursor.execute("ANALYZE flows_token, flows_processinstance")
+        start(5000)
+        if statistics == "fresh":
+            cursor.execute("ANALYZE flows_token, flows_processinstance")
+        with statements() as made:
+            advance(8, [advance(1).claims[0].instance.pk])
+        plans = {}
+        for sql in made:
+            if "flows_token" in sql:
+                cursor.execute(f"EXPLAIN {sql}")
+                plans[sql] = "\n".join(line for (line,) in cursor.fetchall())
+    claims = [plan for sql, plan in plans.items() if "ORDER BY token.due" in sql]
+    assert len(claims) == 2
+    assert all("Index Scan using flows_token_due" in plan and "Sort" not in plan for plan in claims)
+    assert not [
+        plan for plan in plans.values() if "Seq Scan on flows_token" in plan or "Seq Scan on flows_processi" in plan
+    ]
