@@ -7,7 +7,7 @@ read only that field or `urgent`, which only the site changes.
 import json
 from dataclasses import dataclass, field
 
-FIELDS = ("note", "reference", "number", "delivery", "failure_message")
+FIELDS = ("note", "number", "reference", "delivery", "failure_message")
 #: What an attempt does: succeed, raise, raise a PermanentError, a RetryAfter or a BusinessError, or lose a conflict.
 OUTCOMES = ("ok", "fault", "fault", "fault", "permanent", "later", "Declined", "Unheard", "conflict")
 _MOST_STEPS = 14
@@ -195,8 +195,8 @@ class _Builder:
         routes = {"next": after}
         if self.pick(False, True, True):
             routes["onError"] = self.detour(scope, after)
-            # `number` is too short to hold the part of a message that tells which attempt it is from.
-            if scope.field != "number" and self.pick(False, True):
+            # These two are too short to hold the part of a message that tells which attempt it is from.
+            if scope.field not in ("number", "reference") and self.pick(False, True):
                 routes["onError"] = self.add("record", scope, {"next": routes["onError"]}, field=scope.field)
         if self.pick(False, False, True):
             routes["catch"] = self.detour(scope, after)

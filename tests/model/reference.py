@@ -130,6 +130,7 @@ class Instance:
         return bool(paths)
 
     def cancel(self):
+        self.undoable += [path.undoing for path in self.paths if path.undoing]
         had_paths, self.paths = bool(self.paths), []
         self.is_cancelled |= had_paths
         return had_paths
