@@ -80,7 +80,7 @@ def _idle_clusters(site, count):
     clusters = [site.cluster() for _ in range(count)]
     for cluster in clusters:
         site.workers(cluster, at_least=2)
-    wait_for(lambda: trace.read("tasks")[-1].cluster in [cluster.pid for cluster in clusters])
+    wait_for(lambda: any(trace.read("tasks", cluster=cluster.pid) for cluster in clusters))
     wait_for_idle()
     wait_for(lambda: not OrmQ.objects.exists())
     return clusters
