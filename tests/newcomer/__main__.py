@@ -41,7 +41,7 @@ def follow_the_pages(folder, source):
         try:
             journey.readme(desk, browser)
             journey.tutorial(desk, browser)
-            assert "Traceback" not in desk.log.read_text("utf-8"), "A terminal showed a traceback."
+            assert "[Q] ERROR" not in desk.log.read_text("utf-8"), "qcluster logged an error."
         except Exception:
             print(f"The terminals showed:\n{desk.log.read_text('utf-8')}", file=sys.stderr)
             raise
