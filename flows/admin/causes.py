@@ -27,6 +27,8 @@ class Cause:
     selection: Selection
     #: The filters that narrow the selection to this group.
     filters: dict[str, Any]
+    #: A breaker or a pause holds it, so a retry would be refused.
+    is_held: bool = False
 
     @property
     def url(self) -> str:
@@ -37,7 +39,7 @@ class Cause:
         """Only the harmless action is one click away."""
         visit, listing = self.selection.visit, self.selection.listing
         action = actions.ACTIONS[listing.actions[0]]
-        if action.is_drastic or not visit.may(action.permission):
+        if action.is_drastic or self.is_held or not visit.may(action.permission):
             return None
         query = self.selection.query | self.filters
         return {"action": action, "url": visit.errand("act", **query, action=action.key, all=1)}
@@ -94,6 +96,7 @@ def _of_tokens(selection: Selection, limit: int) -> list[Cause]:
             since=clock.moment(group["first"]),
             selection=selection,
             filters={name: group[column] for name, column in keys.items()},
+            is_held=examples[group["newest"]].state in (Token.State.HELD, Token.State.PAUSED),
         )
         for group in largest
         if group["newest"] in examples

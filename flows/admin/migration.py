@@ -51,7 +51,7 @@ class MigrationForm(bulk.Confirmation):
 def migrate(visit: Visit) -> HttpResponse:
     visit.require("migrate_processinstance")
     selection = Selection.chosen(visit)
-    old = ProcessDefinition.objects.filter(pk=selection.filters.get("definition"), is_current=False).first()
+    old = ProcessDefinition.objects.filter(pk=selection.filters.get("definition", 0), is_current=False).first()
     if old is None or selection.model is not ProcessInstance:
         raise BadSelection(_("Choose the instances of one earlier version to migrate."))
     newer = list(ProcessDefinition.objects.filter(name=old.name, version__gt=old.version).order_by("-version"))

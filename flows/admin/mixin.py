@@ -34,6 +34,11 @@ class FlowAdminMixin(_Base):
     #: Fields that flows write, and that people may edit all the same.
     flow_editable_fields: tuple[str, ...] | list[str] = ()
 
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        if self.actions is not None and "start_flow" not in self.actions:
+            self.actions = [*self.actions, "start_flow"]
+
     @property
     def media(self) -> Any:
         return super().media + Media(css={"all": ["flows/parts.css"]})
@@ -88,14 +93,10 @@ class FlowAdminMixin(_Base):
         response.template_name = "admin/flows/record_form.html"
         return response
 
-    def get_actions(self, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
-        found = super().get_actions(request, *args, **kwargs)
-        offers_actions = self.actions is not None and "_popup" not in request.GET
-        if offers_actions and Visit(self.admin_site, request).may(starting.PERMISSION):
-            found["start_flow"] = self.get_action("start_flow")
-        return found
+    def has_start_flow_permission(self, request: HttpRequest) -> bool:
+        return Visit(self.admin_site, request).may(starting.PERMISSION)
 
-    @admin.action(description=_("Start a process for the selected %(verbose_name_plural)s"))
+    @admin.action(permissions=["start_flow"], description=_("Start a process for the selected %(verbose_name_plural)s"))
     def start_flow(self, request: HttpRequest, queryset: QuerySet[Any]) -> HttpResponse | None:
         return starting.start(Visit(self.admin_site, request), queryset)
 

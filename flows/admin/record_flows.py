@@ -9,6 +9,7 @@ from typing import Any
 from django.contrib import admin
 from django.db.models import Field, Model, QuerySet, TextField, UUIDField, Value
 from django.db.models.functions import Cast, Replace
+from django.db.models.lookups import In
 from django.http import HttpRequest
 from django.utils.text import capfirst
 from django.utils.translation import gettext_lazy as _
@@ -56,7 +57,7 @@ def having(records: QuerySet[Any], instances: QuerySet[ProcessInstance]) -> Quer
     keys: QuerySet[Any, Any] = instances.values("record_key")
     if isinstance(key, UUIDField) and not connection().features.has_native_uuid_field:
         keys = instances.values(bare=Replace("record_key", Value("-"), output_field=TextField()))
-    return records.alias(flows_key=Cast("pk", TextField())).filter(flows_key__in=keys)
+    return records.filter(In(Cast("pk", TextField()), keys.query))
 
 
 class FlowStateFilter(admin.SimpleListFilter):

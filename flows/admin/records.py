@@ -56,7 +56,7 @@ def instances_of(visit: Visit, rows: Iterable[Any]) -> list[Any]:
 
 
 def viewable_models(visit: Visit) -> list[str]:
-    return [label for label, registration in registry.models.items() if _may_view(visit, registration.model)]
+    return [label for label, registration in registry.models.items() if may_view(visit, registration.model)]
 
 
 def _admin_of(visit: Visit, model: type[Model]) -> ModelAdmin | None:
@@ -65,7 +65,7 @@ def _admin_of(visit: Visit, model: type[Model]) -> ModelAdmin | None:
     return next((admin for proxy, admin in visit.site._registry.items() if concrete(proxy) is model), None)
 
 
-def _may_view(visit: Visit, model: type[Model]) -> bool:
+def may_view(visit: Visit, model: type[Model]) -> bool:
     if admin := _admin_of(visit, model):
         return admin.has_view_or_change_permission(visit.request)
     meta = model._meta
@@ -73,7 +73,7 @@ def _may_view(visit: Visit, model: type[Model]) -> bool:
 
 
 def _visible(visit: Visit, model: type[Model], keys: set[str]) -> dict[str, RecordLink]:
-    if not _may_view(visit, model):
+    if not may_view(visit, model):
         return {}
     admin = _admin_of(visit, model)
     rows = (admin.get_queryset(visit.request) if admin else rows_of(model)).filter(pk__in=keys).order_by()

@@ -52,12 +52,12 @@ def start(visit: Visit, records: QuerySet[Any]) -> HttpResponse | None:
         return None
     if "newest" in request.POST and (form := StartForm(request.POST, names)).is_valid():
         return _start(visit, records, **form.cleaned_data)
+    count = records.count()
     counted = {
-        "count": records.count(),
+        "count": count,
         "highest": records.aggregate(highest=Max("pk"))["highest"] if meta.auto_field else None,
         "newest": ProcessInstance.objects.aggregate(newest=Max("pk"))["newest"] or 0,
     }
-    count = counted["count"]
     title = ngettext("Start a process for %(number)s record?", "Start a process for %(number)s records?", count)
     carried = ("action", "select_across", ACTION_CHECKBOX_NAME)
     request.current_app = visit.site.name

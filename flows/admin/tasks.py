@@ -21,6 +21,8 @@ from flows.admin.wording import as_words
 from flows.language.graph import Form, Path
 from flows.models import UserTask
 from flows.operations import tasks
+from flows.records import snapshots
+from flows.records.rows import Rows
 
 _PEOPLE = ("assignee", "group", "claimed_by")
 
@@ -70,20 +72,23 @@ def detail(visit: Visit, object_id: int) -> HttpResponse:
     link = records.links(visit, [task.instance])[task.instance_id]
     may_work = is_theirs and task.state == UserTask.State.OPEN
     # The form's fields are the assignee's to see while the task is open, and otherwise only the record's viewers'.
-    declared, record = task.form, task.instance.record if may_work or link.is_visible else None
+    declared, record = task.form, _record_of(task) if may_work or link.is_visible else None
     may_complete = may_work and task.claimed_by_id in (None, visit.user.pk)
     is_completing = is_posted and "claim" not in visit.request.POST
     form = TaskForm(visit.request.POST if is_completing else None, declared, record if may_complete else None)
     if is_posted and (response := _complete(visit, task, form) if is_completing else _claim(visit, task)):
         return response
     shown = [path for path in declared.fields.values() if not _is_edited(path, form)] if declared and record else []
+    if not may_work:
+        shown = [path for path in shown if all(records.may_view(visit, hop.related_model) for hop in _hops(path))]
+    rows = Rows()
     return visit.render(
         "task",
         "usertask",
         as_words(task.step),
         task=task,
         record=link,
-        facts=[_fact(record, path) for path in shown],
+        facts=[_fact(rows, record, path) for path in shown],
         form=form,
         choices=declared.actions if declared else (),
         may_complete=may_complete,
@@ -122,10 +127,23 @@ def _is_edited(path: Path, form: TaskForm) -> bool:
     return len(path) == 1 and path[0].name in form.fields
 
 
-def _fact(record: Model | None, path: Path) -> dict[str, Any]:
+def _record_of(task: UserTask) -> Model | None:
+    """After `onDelete`, the record's last values."""
+    instance = task.instance
+    if instance.graph.record and (last_values := instance.memory.get("snapshot")):
+        return snapshots.restore(instance.graph.record.model, last_values)
+    return instance.record
+
+
+def _hops(path: Path) -> list[Any]:
+    return [column for column in path if column.is_relation]
+
+
+def _fact(rows: Rows, record: Model | None, path: Path) -> dict[str, Any]:
     value: Any = record
     for column in path:
-        value = None if value is None else getattr(value, column.name, None)
+        if value is not None:
+            value = rows.follow(value, column) if column.is_relation else getattr(value, column.name)
     label = capfirst(" · ".join(str(column.verbose_name) for column in path))
     if isinstance(value, bool):
         return {"label": label, "value": _("Yes") if value else _("No")}

@@ -101,3 +101,5 @@ def test_every_page_fits_a_phone(shop, operator, live_server):
         for name, address in pages.items():
             page.goto(address)
             assert page.evaluate("document.documentElement.scrollWidth <= innerWidth"), name
+        page.goto(pages["editor"])
+        assert page.locator("textarea").evaluate("text => text.scrollHeight <= text.clientHeight")

@@ -131,12 +131,12 @@ def test_ids_in_forms_and_links_are_never_localised(shop, admin_client, settings
 
 def test_the_engines_rows_cannot_be_edited_or_deleted(night, admin_client):
     for model in (Incident, ProcessInstance, ProcessDefinition, UserTask):
-        before, base = list(model.objects.values()), f"/admin/flows/{model._meta.model_name}/"
+        before, base = list(model.objects.order_by("pk").values()), f"/admin/flows/{model._meta.model_name}/"
         pk = before[0]["id"]
         assert admin_client.post(f"{base}{pk}/delete/", {"post": "yes"}).status_code == 404
         admin_client.post(f"{base}{pk}/change/", {"process": "Other", "source": "x", "_save": ""})
         admin_client.post(base, {"action": "delete_selected", "_selected_action": pk, "post": "yes"})
-        assert list(model.objects.values()) == before
+        assert list(model.objects.order_by("pk").values()) == before
 
 
 def test_users_and_groups_with_tasks_can_be_deleted(night, shop, admin_client):

@@ -1,10 +1,11 @@
 import pytest
 
 from flows.models import UserTask
+from flows.testing import advance
 from tests.admin import scenes
 from tests.admin.pages import confirm, said, text, url
 from tests.shop.models import Invoice
-from tests.support import fresh
+from tests.support import fresh, publish
 
 APPROVE = {"flows-action": "approve"}
 
@@ -41,7 +42,17 @@ def test_another_persons_task_is_closed_to_them(task, staff):
     assert not stranger.get(url("usertask_changelist", all=1)).context["rows"]
     assert stranger.get(address).status_code == overseer.post(address, APPROVE).status_code == 403
     assert overseer.get(url("usertask_changelist", all=1)).context["rows"] == [task]
-    assert "Harbour Freight" not in overseer.get(address).text
+    assert "INV-2041" not in overseer.get(address).text
+    page = staff("view_usertask", "view_invoice").get(address).text
+    assert "As quoted" in page and "Harbour Freight" not in page
+
+
+def test_a_task_about_a_deleted_record_shows_its_last_values(shop, invoice, manager):
+    forms = "{name: Look, forEntity: Invoice, fields: [number, customer.name]}"
+    publish("look userTask: assignee: Managers, form: Look", head="trigger: {onDelete: Invoice}", forms=forms)
+    invoice.customer.delete()
+    advance()
+    assert "Number A-1 Customer · name -" in text(manager.get(url("usertask_change", UserTask.objects.get().pk)))
 
 
 def test_a_gates_refusal_keeps_the_task_and_what_was_typed(task, manager):
