@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cache, cached_property
@@ -28,6 +29,13 @@ class Registration:
     def label(self) -> str:
         """`billing.invoice`: how the engine's tables name the model."""
         return self.model._meta.label_lower
+
+    def key_of(self, row: Model) -> str | None:
+        """The row's key as the engine's tables hold it, or None if it has none yet."""
+        key = getattr(row, self.model._meta.pk.attname)
+        if key is None and row._meta.pk.one_to_one and row._meta.parents:
+            key = row.pk
+        return None if key is None or hasattr(key, "resolve_expression") else str(self.model._meta.pk.to_python(key))
 
     @cached_property
     def protected(self) -> tuple[str, ...]:
@@ -118,6 +126,8 @@ def delegate(function: Any = None, /, *, name: str | None = None, atomic: bool =
     def add(function: Function) -> Function:
         if not callable(function):
             raise ImproperlyConfigured(f"flows.delegate takes a function. Write flows.delegate(name={function!r}).")
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise ImproperlyConfigured(f"{source_of(function)} has a `yield`, so calling it would run none of it.")
         added = Delegate(name=name or function.__name__, function=function, atomic=atomic)
         earlier = registry.delegates.get(added.name)
         if earlier and source_of(earlier.function) != source_of(function):

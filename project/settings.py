@@ -6,6 +6,7 @@ from pathlib import Path
 from urllib.parse import quote
 
 import dj_database_url
+import django
 
 BASE_DIR = Path(__file__).resolve().parent.parent
 DEMO_DIR = Path(os.environ.get("DEMO_DIR", BASE_DIR / ".demo")).resolve()
@@ -60,9 +61,11 @@ SPECTACULAR_SETTINGS = {
 
 # The outside world. `manage.py demo` starts these servers on free ports, and tells its workers where they are.
 
-EMAIL_HOST = "127.0.0.1"
-EMAIL_PORT = int(os.environ.get("DEMO_SMTP_PORT", "8025"))
-EMAIL_TIMEOUT = 10
+_smtp = {"host": "127.0.0.1", "port": int(os.environ.get("DEMO_SMTP_PORT", "8025")), "timeout": 10}
+if django.VERSION >= (6, 1):
+    MAILERS = {"default": {"OPTIONS": _smtp}}
+else:
+    EMAIL_HOST, EMAIL_PORT, EMAIL_TIMEOUT = _smtp.values()
 DEFAULT_FROM_EMAIL = "office@demo.example"
 PURCHASING_ADDRESS = "purchasing@demo.example"
 HOSTING_URL = os.environ.get("DEMO_HOSTING_URL", "http://127.0.0.1:8026")

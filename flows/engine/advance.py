@@ -62,9 +62,8 @@ def _transaction(batch: Batch) -> Iterator[None]:
 
 def _will_call(run: Run) -> bool:
     """A guess, so as not to pick up more new work than there is room for."""
-    token = run.tokens[0]
-    following = run.process.steps.get(run.step_of(token).next or "")
-    return isinstance(following, Call) and "failure" not in (token.report or ())
+    succeeded = [token for token in run.tokens if token.report and "failure" not in token.report]
+    return any(isinstance(run.process.steps.get(run.step_of(token).next or ""), Call) for token in succeeded)
 
 
 def _due(batch: Batch) -> QuerySet[Token]:
@@ -77,6 +76,8 @@ def _drive(batch: Batch, runs: list[Run], *, only: int | None = None) -> None:
     free = set(batch.attach_records(runs))
     for run in runs:
         due = [t for t in run.tokens if t.due is not None and t.due <= batch.now and only in (None, t.pk)]
+        if only is not None:
+            run.arrivals.clear()
         if run in free:
             interpreter.drive(run, due, one_step=only is not None)
         else:
@@ -104,7 +105,9 @@ def _blame(token_id: int, error: Exception) -> None:
     batch = Batch(in_worker=True)
     with _transaction(batch):
         for run in batch.take(_due(batch).filter(pk=token_id), 1):
-            token = next(token for token in run.tokens if token.pk == token_id)
+            token = next((token for token in run.tokens if token.pk == token_id), None)
+            if token is None:
+                continue
             conflicts = token.data.get("conflicts", 0) + 1
             if getattr(error.__cause__, "sqlstate", None) == _LOCK_NOT_AVAILABLE:
                 run.put_off(token)

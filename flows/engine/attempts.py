@@ -10,13 +10,13 @@ from typing import Any
 
 from django.db import Error as DatabaseError
 
-from flows.engine import breakers, claims, delegates, events, failures, fanout, limits, mail, turns, variables
-from flows.engine.batch import Batch
+from flows.engine import breakers, claims, delegates, failures, fanout, limits, listening, mail, turns, variables
 from flows.engine.claims import Claim
 from flows.engine.retries import Failure, Nature, Next
 from flows.engine.steps import reports
 from flows.exceptions import ClaimLost
 from flows.language.graph import DelegateCall, Notify
+from flows.models import ProcessInstance
 from flows.models.base import atomic, connection
 from flows.registry import registry
 
@@ -68,20 +68,19 @@ class _Attempt:
         step = delegates.step_for(claim, call)
         self.vars = step.vars
         if not delegate.atomic:
-            with turns.out_of_turn():
+            with turns.out_of_turn(), listening.call(claim, is_atomic=False):
                 outcome = delegates.run(claim, call, delegate, step)
             self._report(outcome)
             return
         with atomic():
             limits.bound_transaction(claim.time_limit)
-            with events.deferring(claim.instance.pk) as own_events:
+            with listening.call(claim, is_atomic=True) as calling:
                 outcome = delegates.run(claim, call, delegate, step)
-            if own_events.happenings:
-                # The report locks the token, and what the events need comes before that in the order of locks.
-                Batch().lock([claim.instance.pk], with_records=True)
+            if calling.aborts:
+                # The report locks the token, and the instance comes before that in the order of locks.
+                list(ProcessInstance.objects.filter(pk=claim.instance.pk).select_for_update(no_key=True))
             self._report(outcome)
-            if own_events.happenings:
-                own_events.deliver()
+            calling.carry_out_aborts()
 
     def _report(self, outcome: dict[str, Any]) -> None:
         claims.report(self.claim, outcome | {"duration": time.monotonic() - self.began})
@@ -98,9 +97,10 @@ class _Attempt:
         try:
             claims.report(claim, reports.failed(failure, duration, is_probe=claim.is_probe))
         except ClaimLost:
-            logger.warning(
-                "%s no longer waits for this attempt at %s: %s", claim.instance, claim.call.name, failure.message
-            )
+            # It was cancelled or taken over; or it did commit, and then one of its commit callbacks failed.
+            level = logging.WARNING if isinstance(error, ClaimLost) else logging.ERROR
+            text = "%s has moved on from %s, so this failure is in no history: %s"
+            logger.log(level, text, claim.instance, claim.call.name, failure.message)
             return replace(failure, nature=Nature.PERMANENT)
         return failure
 

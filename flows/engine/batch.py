@@ -7,7 +7,6 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 from django.db.models import Model, OuterRef, QuerySet
@@ -15,31 +14,20 @@ from django.db.models import Model, OuterRef, QuerySet
 from flows import signals
 from flows.engine import picks
 from flows.engine.claims import Claim
+from flows.engine.happenings import Happening
 from flows.engine.holds import Holds
 from flows.engine.journal import Journal
 from flows.engine.run import Run
-from flows.language.graph import Defective, Event, Fork, HumanTask, Process
+from flows.engine.steps import waits
+from flows.language.graph import Defective, EventWait, Fork, HumanTask, Process
 from flows.models import ProcessDefinition, ProcessInstance, Token, bulk, clock
 from flows.models.definitions import graph_of
 from flows.records import snapshots
 from flows.records.rows import Rows
-from flows.registry import Registration, registry
+from flows.registry import registry
 
 _STATE_COLUMNS = ("state", "activity", "ended_at")
 _ALL_COLUMNS = (*_STATE_COLUMNS, "definition_id", "vars", "memory")
-
-
-@dataclass(frozen=True, kw_only=True)
-class Happening:
-    """Events on one row of a registered model."""
-
-    source: Registration
-    key: str
-    events: frozenset[Event]
-    #: The instance whose own step made the write.
-    origin: int | None = None
-    #: The object that a user saved.
-    saved: Model | None = None
 
 
 class Batch:
@@ -73,6 +61,8 @@ class Batch:
         locked = list(instances.annotate(digest=digest).select_for_update(no_key=True))
         tokens = _tokens_of([instance.pk for instance in locked])
         runs = [self._add(instance, graph_of(vars(instance)["digest"]), tokens[instance.pk]) for instance in locked]
+        for run in runs:
+            waits.take_in_events(run)
         return self.attach_records(runs) if with_records else runs
 
     def take(self, tokens: QuerySet[Token], limit: int) -> list[Run]:
@@ -88,10 +78,13 @@ class Batch:
                 if instance.record_model:
                     self._records.add(record)
                 runs.append(self._add(instance, graph_of(digest), [token]))
-        if branching := [run for run in runs if _has_several_paths(run.process)]:
+        if branching := [
+            run for run in runs if run.tokens[0].state == Token.State.EVENT or has_several_tokens(run.process)
+        ]:
             tokens_by_instance = _tokens_of([run.instance.pk for run in branching])
             for run in branching:
                 run.tokens = tokens_by_instance[run.instance.pk]
+                waits.take_in_events(run)
         return runs
 
     def attach_records(self, runs: list[Run]) -> list[Run]:
@@ -166,8 +159,9 @@ def _tokens_of(instance_ids: list[int]) -> dict[int, list[Token]]:
 
 
 @lru_cache(maxsize=512)
-def _has_several_paths(process: Process) -> bool:
+def has_several_tokens(process: Process) -> bool:
+    """Whether an instance can. If not, the token that was picked is all that there is to load."""
     return any(
-        isinstance(step, Fork | Defective) or (isinstance(step, HumanTask) and step.timeout)
+        isinstance(step, Fork | EventWait | Defective) or (isinstance(step, HumanTask) and step.timeout)
         for step in process.steps.values()
     )

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from django.db.models import Model
+
 from flows.engine.run import Run
 from flows.engine.steps import reports
-from flows.language.graph import Route
+from flows.language.graph import Process, Route
 from flows.models.history import Kind
 from flows.models.incidents import Resolution
 from flows.models.instances import State
+from flows.records.rows import Rows
 from flows.records.statuses import Status
 
 RECORD_DELETED = "The record was deleted."
@@ -40,8 +43,13 @@ def abort_if_due(run: Run) -> bool:
         return True
     if abort_on is None or not run.instance.is_live:
         return False
-    status = Status.of(run.batch.rows, registration, run.record)
-    if status.among(abort_on.statuses):
-        cancel(run, f"The record's status became {status}.", then=abort_on.then)
-        return True
-    return False
+    if reason := reason_to_abort(run.process, run.batch.rows, run.record):
+        cancel(run, reason, then=abort_on.then)
+    return reason is not None
+
+
+def reason_to_abort(process: Process, rows: Rows, record: Model) -> str | None:
+    if process.record is None or process.abort_on is None:
+        return None
+    status = Status.of(rows, process.record, record)
+    return f"The record's status became {status}." if status.among(process.abort_on.statuses) else None

@@ -44,12 +44,16 @@ def report(claim: Claim, outcome: dict[str, Any]) -> None:
     if not direct.update(
         connection(), fence, now, json.dumps(outcome | {"at": now}), claim.token.pk, claim.token.claim
     ):
-        raise _lost(claim)
+        raise lost(claim)
 
 
 def note_progress(claim: Claim, data: dict[str, Any]) -> None:
     if not _held([claim]).update(data=data, due=lease_end(claim.time_limit)):
-        raise _lost(claim)
+        raise lost(claim)
+
+
+def is_held(claim: Claim) -> bool:
+    return _held([claim]).exists()
 
 
 def renew(claim: Claim) -> None:
@@ -66,5 +70,5 @@ def _held(claims: Sequence[Claim]) -> QuerySet[Token]:
     return Token.objects.filter(pk__in=[token.pk for token in tokens], claim__in=[token.claim for token in tokens])
 
 
-def _lost(claim: Claim) -> ClaimLost:
+def lost(claim: Claim) -> ClaimLost:
     return ClaimLost(f"{claim.instance} no longer waits for this attempt at {claim.call.name}, so it was undone.")

@@ -14,6 +14,7 @@ from flows.engine import limits, variables
 from flows.engine.claims import Claim
 from flows.engine.step import Step
 from flows.language.graph import DelegateCall
+from flows.models.graphs import digest_of
 from flows.records import memory
 from flows.registry import Delegate
 
@@ -23,6 +24,7 @@ _ASYNC_GRACE = 0.25
 
 def step_for(claim: Claim, call: DelegateCall) -> Step[Any]:
     token = claim.token
+    undoes = token.data["undoes"]["key"] if "undoes" in token.data else None
     return Step(
         name=call.name,
         record=None if claim.record is None else memory.lend(claim.record),
@@ -30,8 +32,9 @@ def step_for(claim: Claim, call: DelegateCall) -> Step[Any]:
         fields=dict(call.fields),
         vars=copy.deepcopy(visible) if (visible := _visible_vars(claim, call)) else {},
         attempt=token.attempts + 1,
-        idempotency_key=token.visit,
-        undoes=token.data["undoes"]["key"] if "undoes" in token.data else None,
+        # An undo that an abort interrupts is taken up on another visit, and must keep its key.
+        idempotency_key=digest_of(f"undo {undoes}") if undoes else token.visit,
+        undoes=undoes,
     )
 
 

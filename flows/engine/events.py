@@ -2,24 +2,15 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
-from dataclasses import dataclass, field
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from flows.engine import cancelling, triggers
-from flows.engine.batch import Batch, Happening
-from flows.engine.run import Run
-from flows.engine.steps import timers, waits
-from flows.language.graph import Event, EventWait, Process
+from flows.engine import listening, triggers
+from flows.engine.happenings import Happening
 from flows.models import ProcessInstance
 from flows.models.base import connection
 from flows.models.definitions import graph_of
-from flows.models.instances import key_of
-from flows.models.tokens import TokenState
-from flows.records.provisional import Provisional
 from flows.records.rows import Rows
 
 
@@ -33,74 +24,36 @@ class _Listener(NamedTuple):
     digest: str
 
 
-@dataclass
-class Deferred:
-    """Events that a delegate raises for its own instance. They wait until its attempt is reported."""
-
-    instance_id: int
-    happenings: list[tuple[Provisional, Happening]] = field(default_factory=list)
-
-    def deliver(self) -> None:
-        deliver({self.instance_id: [happening for write, happening in self.happenings if write.stands]})
-
-
-_deferred: ContextVar[Deferred | None] = ContextVar("deferred", default=None)
-
-
-@contextmanager
-def deferring(instance_id: int) -> Iterator[Deferred]:
-    deferred = Deferred(instance_id)
-    reset = _deferred.set(deferred)
-    try:
-        yield deferred
-    finally:
-        _deferred.reset(reset)
-
-
-def listened_for(process: Process) -> set[tuple[str, str, str]]:
-    """What the process's running instances must hear of: model, event, and the foreign key to the record."""
-    heard = set()
-    if process.record and process.abort_on:
-        heard.add((process.record.label, Event.TRANSITION.value, ""))
-    for step in process.steps.values():
-        if isinstance(step, EventWait):
-            heard.add((step.source.label, step.event.value, step.via.name if step.via else ""))
-        if process.record and any(timer.until for timer in timers.timers_of(step)):
-            heard.add((process.record.label, Event.UPDATE.value, ""))
-    return heard
-
-
 def dispatch(happenings: Sequence[Happening]) -> None:
-    """Call it in the transaction that made the writes."""
+    """Call it in the transaction that made the writes, with the happenings in their order."""
+    listeners = _listeners({happening.source.label for happening in happenings})
+    if not listeners:
+        return
+    # A row's second happening comes in a second wave, where what its first has started can hear it.
+    waves: dict[int, list[Happening]] = defaultdict(list)
+    seen = Counter[tuple[str, str]]()
+    for happening in happenings:
+        seen[happening.source.label, happening.key] += 1
+        waves[seen[happening.source.label, happening.key]].append(happening)
+    for wave in waves.values():
+        _dispatch_wave(wave, listeners)
+
+
+def _dispatch_wave(wave: list[Happening], listeners: list[_Listener]) -> None:
     heard = [
         (listener, matching)
-        for listener in _listeners({happening.source.label for happening in happenings})
-        if (matching := [h for h in happenings if h.source.label == listener.model and listener.event in h.events])
+        for listener in listeners
+        if (matching := [h for h in wave if h.source.label == listener.model and listener.event in h.events])
     ]
-    if not heard:
-        return
     rows = Rows()
-    if len(happenings) > 1:
-        for source in {happening.source for happening in happenings}:
-            rows.load(source.model, [happening.key for happening in happenings if happening.source is source])
-    # Instances first, so that one that is started here does not hear the event that started it.
-    deliver(_by_instance([pair for pair in heard if pair[0].starts is None], rows))
+    for source in {matching[0].source for _, matching in heard} if len(wave) > 1 else ():
+        rows.load(source.model, [happening.key for happening in wave if happening.source is source])
+    # A record's own instances come first, so that one that is started here does not hear the event that started it.
+    _tell([pair for pair in heard if pair[0].starts is None and not pair[0].via], rows)
     for listener, matching in heard:
         if listener.starts is not None:
             triggers.fire(listener.starts, graph_of(listener.digest), matching, rows)
-
-
-def deliver(by_instance: dict[int, list[Happening]]) -> None:
-    deferred = _deferred.get()
-    if deferred and deferred.instance_id in by_instance:
-        deferred.happenings += [(Provisional(), happening) for happening in by_instance.pop(deferred.instance_id)]
-    if not by_instance:
-        return
-    batch = Batch()
-    for run in batch.lock(by_instance.keys(), with_records=True):
-        if run.tokens and not run.process.defect and not cancelling.abort_if_due(run) and run.instance.is_live:
-            _hear(run, by_instance[run.instance.pk])
-    batch.save()
+    _tell([pair for pair in heard if pair[0].via], rows)
 
 
 def _listeners(labels: set[str]) -> list[_Listener]:
@@ -117,46 +70,31 @@ def _listeners(labels: set[str]) -> list[_Listener]:
         return [_Listener(*row) for row in cursor.fetchall()]
 
 
-def _by_instance(heard: list[tuple[_Listener, list[Happening]]], rows: Rows) -> dict[int, list[Happening]]:
-    by_record: dict[tuple[str, str, str], list[Happening]] = defaultdict(list)
+def _tell(heard: list[tuple[_Listener, list[Happening]]], rows: Rows) -> None:
+    by_record: dict[tuple[str, str, str], dict[tuple[Happening, str], None]] = defaultdict(dict)
     for listener, happenings in heard:
         for happening in happenings:
-            key = _record_key(rows, happening, listener.via)
-            if key is not None and happening not in (told := by_record[listener.process, listener.record_model, key]):
-                told.append(happening)
+            if (key := _record_key(rows, happening, listener.via)) is not None:
+                by_record[listener.process, listener.record_model, key][happening, listener.via] = None
     if not by_record:
-        return {}
+        return
     live = ProcessInstance.objects.live().filter(record_key__in={key for *_rest, key in by_record})
-    return {
-        pk: by_record[process, model, key]
-        for pk, process, model, key in live.values_list("pk", "process", "record_model", "record_key")
-        if (process, model, key) in by_record
-    }
+    columns = ("pk", "definition__digest", "process", "record_model", "record_key")
+    listening.tell(
+        [
+            listening.News(pk, graph_of(digest), happening, via)
+            for pk, digest, process, model, key in live.values_list(*columns)
+            for happening, via in by_record.get((process, model, key), ())
+        ],
+        rows,
+    )
 
 
 def _record_key(rows: Rows, happening: Happening, via: str) -> str | None:
     """The key of the record that the happening's row is, or points at."""
     if not via:
         return happening.key
-    row = triggers.stored_row(rows, happening)
+    row = happening.row(rows)
     relation = next((f for f in happening.source.model._meta.concrete_fields if f.name == via and f.is_relation), None)
     record = None if row is None or relation is None else rows.follow(row, relation)
-    return None if record is None else key_of(record)
-
-
-def _hear(run: Run, happenings: list[Happening]) -> None:
-    rows = run.batch.rows
-    for happening in happenings:
-        for step in run.process.steps.values():
-            if (
-                isinstance(step, EventWait)
-                and step.source.label == happening.source.label
-                and step.event in happening.events
-                and _record_key(rows, happening, step.via.name if step.via else "") == run.instance.record_key
-                and triggers.matches(step.when, rows, happening)
-            ):
-                # A wait for any change at all is not a wait for one that the flow itself made on its way there.
-                waits.hear(run, step, keep=happening.origin != run.instance.pk or step.when is not None)
-    for token in run.tokens:
-        if token.state == TokenState.WAITING and "until" in token.data:
-            timers.arm(run, token)
+    return None if record is None else str(record.pk)

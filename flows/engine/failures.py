@@ -35,6 +35,9 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f]")
 
 
 def describe(error: BaseException, secrets: Iterable[Any] = ()) -> Failure:
+    # What an asyncio.TaskGroup raises. The first of its errors is the one that stopped the others.
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
     code = errorcodes.coded(error).code
     return Failure(
         nature=_nature(error),
@@ -136,4 +139,6 @@ def _spellings(value: Any) -> Iterator[str]:
             yield from _spellings(member)
     elif value is not None and not isinstance(value, bool) and (text := str(value).strip()):
         raw = text.encode("utf-8", "replace")
+        # A traceback indents a group's messages line by line.
+        yield from (line.strip() for line in text.splitlines() if len(line.strip()) > 3)
         yield from (text, repr(text)[1:-1], repr(raw)[2:-1], json.dumps(text)[1:-1], quote(raw), quote_plus(raw))

@@ -7,9 +7,9 @@ from typing import Any
 
 from django.db.models import Model
 
-from flows.engine import claims, events, failures, variables
-from flows.engine.batch import Happening
+from flows.engine import cancelling, claims, events, failures, variables
 from flows.engine.claims import Claim
+from flows.engine.happenings import Happening
 from flows.engine.mail import Mailer
 from flows.engine.retries import Failure
 from flows.language.graph import Event, FanOut, Notify
@@ -56,11 +56,20 @@ def _remaining(claim: Claim, fan_out: FanOut, after: Any) -> Iterator[tuple[Rows
     children = rows_of(fan_out.model).filter(**{via.attname: getattr(claim.record, via.target_field.attname)})
     while chunk := list((children if after is None else children.filter(pk__gt=after)).order_by("pk")[:_CHUNK]):
         rows = Rows()
+        if after is not None and _is_aborted(claim, rows):
+            return
         for row in chunk:
             rows.add(row)
         for row in chunk:
             yield rows, row
         after = chunk[-1].pk
+
+
+def _is_aborted(claim: Claim, rows: Rows) -> bool:
+    """By a write that raised no event. The next advance cancels the instance."""
+    registration, key = claim.process.record, claim.instance.record_key
+    record = rows.load(registration.model, [key]).get(key) if registration else None
+    return record is None or cancelling.reason_to_abort(claim.process, rows, record) is not None
 
 
 def _tell_of(claim: Claim, row: Model, failure: Failure, *, note: bool) -> None:

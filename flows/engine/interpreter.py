@@ -55,6 +55,9 @@ def drive(run: Run, tokens: Iterable[Token] = (), *, one_step: bool = False) -> 
         try:
             if not cancelling.abort_if_due(run):
                 _take_step(run, token)
+                if run.process.abort_on and run.tokens:
+                    # The step may have set such a status itself, while another branch has claimed a call.
+                    cancelling.abort_if_due(run)
         except RowLocked:
             run.put_off(token)
         except Exception as error:

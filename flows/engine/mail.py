@@ -11,7 +11,8 @@ from smtplib import SMTPRecipientsRefused, SMTPServerDisconnected
 from typing import Any
 
 from django.conf import settings
-from django.core.mail import EmailMultiAlternatives, get_connection
+from django.core import mail
+from django.core.mail import EmailMultiAlternatives
 from django.db.models import Model
 from django.utils.html import escape
 
@@ -70,11 +71,11 @@ class Mailer:
     def _deliver(self, message: EmailMultiAlternatives) -> None:
         is_reused = self._connection is not None
         if not is_reused:
-            self._connection = get_connection()
+            # Django 6.1 has replaced `get_connection`.
+            self._connection = mail.mailers.default if hasattr(mail, "mailers") else mail.get_connection()
             self._connection.open()
-        message.connection = self._connection
         try:
-            sent = message.send()
+            sent = self._connection.send_messages([message])
         except OSError as error:
             if not (is_reused and _is_hang_up(error)):
                 raise

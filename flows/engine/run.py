@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from flows.engine.batch import Batch
 
 _ERROR_OUTLETS = ("onError", "catch")
+#: What a path keeps from step to step: the error that routed it, and the tasks whose side path it is.
+_CARRIED = ("error", "sideOf")
 _ACTIVE = (TokenState.READY, TokenState.RUNNING, TokenState.REPORTED)
 _SHORTEST_DELAY, _LONGEST_DELAY = 0.02, 2.0
 
@@ -87,7 +89,7 @@ class Run:
         """Write the step into the history, and move the token along one of its edges."""
         self.note(kind, token.step, outlet=edge.outlet, target=edge.target or "", **details)
         if edge.outlet in _ERROR_OUTLETS:
-            token.data = {"error": {"message": token.message, "code": token.code}}
+            token.data = token.data | {"error": {"message": token.message, "code": token.code}}
         elif self.vars or self.instance.memory:
             self._erase([name for name, last_step in self.process.vars.items() if last_step == token.step])
             self.remember("failed", [failed for failed in self.recall("failed", ()) if failed["step"] != token.step])
@@ -100,12 +102,12 @@ class Run:
         self.leave(token, Edge("next", self.step_of(token).next), kind, **details)
 
     def arrive(self, token: Token, step: str) -> None:
-        """Begin a new visit. Only the error that routed the path comes along."""
+        """Begin a new visit."""
         token.step, token.visit, token.moves = step, nonce(), token.moves + 1
         token.attempts = token.spent = 0
         token.code = token.report = token.held_since = None
         token.message = token.topic = token.breaker = ""
-        token.data = {"error": token.data["error"]} if "error" in token.data else {}
+        token.data = {key: token.data[key] for key in _CARRIED if key in token.data}
         self.rest(token, TokenState.READY, self.batch.now)
         self.arrivals.append(token)
 
@@ -171,6 +173,8 @@ class Run:
 
     def drop(self, token: Token) -> None:
         self.tokens = [held for held in self.tokens if held is not token]
+        if token.claim:
+            self.batch.claims = [claim for claim in self.batch.claims if claim.token is not token]
         if token.pk:
             self.batch.dropped.append(token.pk)
 

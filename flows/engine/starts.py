@@ -16,6 +16,8 @@ from flows.models.base import atomic, connection, rows_of
 from flows.models.tokens import nonce
 from flows.records import memory
 
+LONGEST_KEY = 255
+
 
 def create(definition_id: int, process: Process, particulars: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
     """All or none. Each of `particulars` holds the same columns. Returns the instances' columns, with their ids."""
@@ -77,4 +79,4 @@ def keys_of(process: Process, key: str, record: Model) -> dict[str, str]:
         rows_of(type(record)).filter(pk=record.pk).update(**{field.attname: value})
         setattr(record, field.attname, value)
         memory.remember_written(record, [field.attname])
-    return {"record_key": key, "business_key": key if value in (None, "") else str(value)}
+    return {"record_key": key, "business_key": key if value in (None, "") else str(value)[:LONGEST_KEY]}

@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar, cast
+from typing import Any, Generic, TypeVar
 
 from asgiref.sync import sync_to_async
 from django.db.models import Model
 
-from flows.engine import events
+from flows.engine import cancelling, claims, events, listening
 from flows.engine.batch import Batch
 from flows.engine.steps import writes
 from flows.exceptions import InvalidInput, MissingRow
 from flows.models import ProcessInstance
 from flows.models.base import alias, atomic, rows_of
 from flows.records import memory
-from flows.records.rows import Changes, auto_now_fields
+from flows.records.rows import Changes, Rows, auto_now_stamps, forget_generated
 from flows.registry import registry
 
 Record = TypeVar("Record", bound=Model)
@@ -32,7 +33,7 @@ class Step(Generic[Record]):
     #: The step's `fields`.
     fields: Mapping[str, Any]
     #: What you set here is stored with the step's completion.
-    vars: dict[str, Any]
+    vars: dict[str, Any] = dataclasses.field(repr=False)
     #: Counts from 1.
     attempt: int
     #: The same for every attempt on one visit of the step.
@@ -65,15 +66,20 @@ class Step(Generic[Record]):
         record = self.record
         if not values:
             return
-        values = {field.attname: field.pre_save(record, False) for field in auto_now_fields(type(record))} | values
+        values = auto_now_stamps(record) | values
         rows_of(type(record)).filter(pk=record.pk).update(**values)
         for name, value in values.items():
             setattr(record, name, value)
+        forget_generated(record)
         if computed := [name for name, value in values.items() if hasattr(value, "resolve_expression")]:
             record.refresh_from_db(alias(), fields=computed)
-        memory.remember(record, [cast(Any, record._meta.get_field(name)).attname for name in values])
+        written: dict[str, Any] = {name: record._meta.get_field(name) for name in values}
+        memory.remember_written(record, [column.attname for column in written.values()])
+        dates = [column for column in written.values() if not getattr(column, "auto_now", False)]
+        events.dispatch(writes.date_happenings(self.instance, record, dates))
 
     def _write_statuses(self, statuses: Changes) -> None:
+        check_may_write_status()
         batch = Batch()
         stored = batch.rows.lock_one(type(self.record), self.instance.record_key)
         if stored is None:
@@ -83,4 +89,19 @@ class Step(Generic[Record]):
         events.dispatch(batch.save())
         for field, value in changes.items():
             setattr(self.record, field.attname, value)
-        memory.remember(self.record, [field.attname for field in changes])
+        memory.remember_written(self.record, [field.attname for field in changes])
+
+
+def check_may_write_status() -> None:
+    """Lock the running delegate's record, and refuse to write over a status that has ended its flow meanwhile."""
+    here = listening.calling.get()
+    if here is None or (registration := here.claim.process.record) is None:
+        return
+    claim, rows = here.claim, Rows()
+    stored = rows.lock_one(registration.model, claim.instance.record_key)
+    # An undo runs because of such a status, and the delegate may have set it itself.
+    is_exempt = stored is None or not claim.instance.is_live or here.aborts
+    if not is_exempt and stored is not None and cancelling.reason_to_abort(claim.process, rows, stored):
+        raise claims.lost(claim)
+    if not here.is_atomic and not claims.is_held(claim):
+        raise claims.lost(claim)

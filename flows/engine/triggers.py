@@ -2,70 +2,45 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
-from django.db.models import Model
+from django.db.models import Q
 
 from flows.engine import interpreter, starts
-from flows.engine.batch import Batch, Happening
+from flows.engine.batch import Batch
+from flows.engine.happenings import Happening
 from flows.exceptions import MissingCode
-from flows.language.graph import Condition, Event, Path, Process
+from flows.language.graph import Event, Process
 from flows.models import ProcessInstance
 from flows.models.base import connection
+from flows.models.instances import LIVE
 from flows.records import snapshots
 from flows.records.rows import Rows
 
 
-@dataclass(frozen=True)
-class _RowScope:
-    rows: Rows
-    row: Model
-    action: str | None = None
-
-    @property
-    def vars(self) -> Mapping[str, Any]:
-        return {}
-
-    def read(self, path: Path) -> Any:
-        return self.rows.read(self.row, path)
-
-
-def matches(when: Condition | None, rows: Rows, happening: Happening) -> bool:
-    if when is None:
-        return True
-    row = stored_row(rows, happening)
-    return row is not None and when.holds(_RowScope(rows, row))
-
-
-def stored_row(rows: Rows, happening: Happening) -> Model | None:
-    """Read back, since a saved object may hold expressions, unconverted text, or changes that were not saved."""
-    return rows.load(happening.source.model, [happening.key]).get(happening.key)
-
-
 def fire(definition_id: int, process: Process, happenings: list[Happening], rows: Rows) -> None:
+    """The happenings are each of another row."""
     trigger = process.trigger
     defect = process.defect or (trigger and trigger.defect)
     particulars = [
         {"record_model": happening.source.label, **_particulars(process, happening, rows)}
         for happening in happenings
-        if (defect or (trigger and matches(trigger.when, rows, happening))) and _is_first(process, happening)
+        if (defect or (trigger and happening.matches(trigger.when, rows))) and _is_first(process, happening, rows)
     ]
     instances = starts.create(definition_id, process, particulars)
     if defect and instances:
         _stall([instance["id"] for instance in instances], defect)
 
 
-def _is_first(process: Process, happening: Happening) -> bool:
+def _is_first(process: Process, happening: Happening, rows: Rows) -> bool:
     label, key = happening.source.label, happening.key
     if Event.DELETE in happening.events:
-        return True
+        # Of two that delete it at once, the second waits here and finds it gone.
+        return rows.lock_one(happening.source.model, key) is not None
     if process.trigger and process.trigger.repeat:
-        # The writer holds the record's lock, so nobody else is asking.
-        return (
-            not ProcessInstance.objects.live().filter(record_model=label, record_key=key, process=process.name).exists()
-        )
+        # The writer holds the record's lock, so nobody else is asking. One that made the write was live as it did.
+        instances = ProcessInstance.objects.filter(record_model=label, record_key=key, process=process.name)
+        return not instances.filter(Q(state__in=LIVE) | Q(pk=happening.origin)).exists()
     with connection().cursor() as cursor:
         cursor.execute(
             "INSERT INTO flows_started (record_model, record_key, process) VALUES (%s, %s, %s) ON CONFLICT DO NOTHING",
@@ -77,7 +52,7 @@ def _is_first(process: Process, happening: Happening) -> bool:
 def _particulars(process: Process, happening: Happening, rows: Rows) -> dict[str, Any]:
     field = process.trigger and process.trigger.business_key
     is_delete = Event.DELETE in happening.events
-    row = stored_row(rows, happening) if field or is_delete else None
+    row = happening.row(rows) if field or is_delete else None
     if row is None:
         return {"record_key": happening.key, "business_key": happening.key}
     was = getattr(row, field.attname) if field else None

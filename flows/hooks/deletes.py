@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from functools import wraps
+from collections.abc import Callable
 from typing import Any
 
 from django.apps import apps
-from django.db import router
 from django.db.models import Model, QuerySet
 from django.db.models.signals import class_prepared, post_delete, pre_delete
 from django.dispatch import receiver
 
 import errorcodes
-from flows.engine import events
-from flows.engine.batch import Happening
+from flows.engine import cancelling, events, listening
+from flows.engine.happenings import Happening
 from flows.exceptions import DeleteRefused
+from flows.hooks.wrapping import wrap
 from flows.language.graph import Event
 from flows.models import ProcessInstance, Started
 from flows.models.base import alias, atomic
@@ -30,18 +30,13 @@ def watch(model: type[Model]) -> None:
     for candidate in apps.get_models():
         if concrete(candidate) is model:
             _connect(candidate)
-    target: Any = model
-    delete = target.delete
+    wrap(model, "delete", _in_savepoint)
 
-    @wraps(delete)
-    def delete_in_savepoint(self: Model, *args: Any, **kwargs: Any) -> Any:
-        """So that a refusal leaves the caller's transaction usable."""
-        if (kwargs.get("using") or router.db_for_write(type(self), instance=self)) != alias():
-            return delete(self, *args, **kwargs)
-        with atomic():
-            return delete(self, *args, **kwargs)
 
-    target.delete = delete_in_savepoint
+def _in_savepoint(delete: Callable[..., Any], row: Model, /, *args: Any, **kwargs: Any) -> Any:
+    """So that a refusal leaves the caller's transaction usable."""
+    with atomic():
+        return delete(row, *args, **kwargs)
 
 
 def refusal(record: Model) -> DeleteRefused | None:
@@ -87,7 +82,9 @@ def _after_delete(instance: Model, using: str, origin: Any = None, **kwargs: Any
     record = {"record_model": happening.source.label, "record_key": happening.key}
     # Its key may be used again, by another record.
     Started.objects.filter(**record).delete()
-    ids = list(ProcessInstance.objects.live().filter(**record).values_list("pk", flat=True))
+    # One that was started by this delete has the record's last values, and needs no more.
+    live = ProcessInstance.objects.live().filter(**record).values_list("pk", "memory")
+    ids = [pk for pk, memory in live if "snapshot" not in memory]
     if not ids:
         return
     deleted = origin.model if isinstance(origin, QuerySet) else type(origin)
@@ -95,4 +92,4 @@ def _after_delete(instance: Model, using: str, origin: Any = None, **kwargs: Any
     is_direct = origin is None or labels_of(deleted)[-1] == labels_of(type(instance))[-1]
     if is_direct and (refused := refusal(instance)):
         raise errorcodes.coded(refused)
-    events.deliver({pk: [happening] for pk in ids})
+    listening.abort(dict.fromkeys(ids, listening.Abort(cancelling.RECORD_DELETED)))

@@ -93,6 +93,15 @@ def _business_key(keys: TriggerKeys, context: Context, place: Place) -> Column |
             raise strategy.refuse(
                 f"{label(field)} cannot hold a timestamp. Name a text field of {TIMESTAMP_LENGTH} characters or more."
             )
+        together = [
+            *record.model._meta.unique_together,
+            *(c.fields for c in record.model._meta.total_unique_constraints),
+        ]
+        if field.unique or any(field.name in names for names in together):
+            raise strategy.refuse(
+                f"{label(field)} is unique, and two records saved in one second would get the same timestamp."
+                " Fill it in your own code."
+            )
     return field
 
 

@@ -31,6 +31,8 @@ class TokenState(models.TextChoices):
     HELD = "held", _("held by a breaker")
     PAUSED = "paused", _("paused")
     STALLED = "stalled", _("stalled")
+    #: Not a path but a messenger: the event that its step waits for has happened. The next batch takes it in.
+    EVENT = "event", _("event received")
 
 
 class TokenQuerySet(PrimaryQuerySet["Token"]):
@@ -65,7 +67,7 @@ class Token(models.Model):
     #: When it entered its state.
     since = models.FloatField()
     #: New each time a step is reached. It is the idempotency key, and ties tasks and incidents to the token.
-    visit = models.CharField(max_length=32)
+    visit = models.CharField(max_length=32, default="")
     #: The visit of the `parallel` step that waits for this path.
     fork = models.CharField(max_length=32, blank=True, default="")
     claim = models.CharField(max_length=32, blank=True, default="")

@@ -7,7 +7,7 @@ from typing import Any
 
 from errorcodes import assign_codes
 from flows import language
-from flows.engine import events
+from flows.engine import listening
 from flows.exceptions import NotFound
 from flows.language.graph import Process
 from flows.models import Listener, ProcessDefinition, clock
@@ -95,5 +95,5 @@ def _listen(definition: ProcessDefinition, process: Process) -> None:
     if process.trigger and definition.enabled:
         Listener.objects.create(model=process.record.label, event=process.trigger.event, starts=definition, **common)
     # Those of earlier versions stay, for the instances that still run on them.
-    for model, event, via in events.listened_for(process):
+    for model, event, via in listening.listened_for(process):
         Listener.objects.get_or_create(model=model, event=event, via=via, starts=None, **common)

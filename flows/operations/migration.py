@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
+from flows.engine.batch import has_several_tokens
 from flows.engine.run import Run
 from flows.exceptions import InvalidInput, WrongState
 from flows.language.graph import Call, Defective, ExternalCall, Fork, HumanTask, Process
@@ -80,6 +81,8 @@ def _obstacle(run: Run, definition: ProcessDefinition, rename: Callable[[str], s
         return f"It is already on {version}, or a later one."
     if (new.record.label if new.record else "") != run.instance.record_model:
         return f"Its record is not of the model that {version} runs over."
+    if len(run.tokens) > 1 and not has_several_tokens(new):
+        return f"It has several paths under way, and {version} has only one."
     for name in run.vars:
         if name not in new.vars:
             return f"It holds the var {name}, which {version} does not declare."
@@ -119,6 +122,8 @@ def _move(run: Run, definition: ProcessDefinition, rename: Callable[[str], str])
         if (name := rename(token.step)) != token.step:
             run.batch.journal.renamed[name].append((run.instance.pk, token.visit))
             token.step = name
+        if "sideOf" in token.data:
+            token.data = token.data | {"sideOf": [rename(step) for step in token.data["sideOf"]]}
         if "undoes" in token.data:
             token.data = token.data | {"undoes": token.data["undoes"] | {"step": rename(token.data["undoes"]["step"])}}
         if not isinstance(run.step_of(token), ExternalCall):

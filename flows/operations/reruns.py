@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
+from flows.engine.run import Run
 from flows.exceptions import WrongState
-from flows.language.graph import Process
+from flows.language.graph import Node, Process, Route
 from flows.models.history import Kind
 from flows.models.instances import State
+from flows.models.tokens import TokenState
 from flows.operations.base import Progress, Report, Target, Targets, actor_of, checked_reason, for_each
 
 
@@ -29,11 +31,23 @@ def rerun(instances: Targets, *, by: Any = None, reason: str = "", progress: Pro
         run.remember("failed", None)
         for origin in origins:
             run.note(Kind.RERUN, origin["step"], actor=actor, message=reason)
-            token = run.spawn(origin["step"])
+            token = run.spawn(origin["step"], fork=_join_of(run, origin["step"]))
             token.visit, token.attempts = origin["visit"], origin["attempts"]
         run.batch.journal.rerun_instances.append(run.instance.pk)
 
     return for_each(instances, act, by, progress)
+
+
+def _join_of(run: Run, step: str) -> str:
+    """The visit of the `parallel` that the step lies in, which is set to wait again so that what follows it runs."""
+    fork = run.process.steps[step].fork
+    if fork is None:
+        return ""
+    join = next((token for token in run.tokens if token.step == fork), None)
+    if join is None:
+        join = run.spawn(fork, fork=_join_of(run, fork))
+        run.rest(join, TokenState.WAITING, None)
+    return join.visit
 
 
 def _origins(process: Process, failures: list[dict[str, Any]]) -> list[dict[str, Any]]:
@@ -63,7 +77,16 @@ def _reach(process: Process, start: str, until_produced: str | None = None) -> s
         step = process.steps[frontier.pop()]
         for edge in step.edges():
             has_produced = edge.outlet == "next" and until_produced in (step.produces or ())
-            if edge.target and edge.target not in reached and not has_produced:
-                reached.add(edge.target)
-                frontier.append(edge.target)
+            target = edge.target or _after_join(process, step)
+            if target and target not in reached and not has_produced:
+                reached.add(target)
+                frontier.append(target)
     return reached
+
+
+def _after_join(process: Process, step: Node) -> Route:
+    while step.fork:
+        step = process.steps[step.fork]
+        if step.next:
+            return step.next
+    return None

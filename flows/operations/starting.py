@@ -23,7 +23,6 @@ from flows.operations import definitions
 from flows.operations.base import actor_of
 
 _CHUNK = 2000
-_LONGEST_KEY = 255
 
 
 @assign_codes()
@@ -123,16 +122,16 @@ def _key_of(process: Process, record: Model | None) -> str:
         if process.record:
             raise InvalidInput(f"{process.name} needs a record: a {process.record.model._meta.label}.")
         return ""
-    key_field = _record_model(process, type(record))._meta.pk
-    key = getattr(record, key_field.attname)
+    _record_model(process, type(record))
+    key = process.record and process.record.key_of(record)
     if key is None or record._state.adding:
         raise InvalidInput(f"Save the {record._meta.verbose_name} before starting {process.name} for it.")
-    return str(key_field.to_python(key))
+    return key
 
 
 def _checked_key(what: str, key: str) -> str:
-    if not 0 < len(key) <= _LONGEST_KEY or not key.isprintable():
-        raise InvalidInput(f"The {what} must be 1 to {_LONGEST_KEY} printable characters.")
+    if not 0 < len(key) <= starts.LONGEST_KEY or not key.isprintable():
+        raise InvalidInput(f"The {what} must be 1 to {starts.LONGEST_KEY} printable characters.")
     return key
 
 

@@ -9,9 +9,11 @@ from django.core.exceptions import ValidationError
 
 from errorcodes import assign_codes
 from flows.engine import cancelling, interpreter
-from flows.engine.batch import Batch, Happening
+from flows.engine.batch import Batch
+from flows.engine.happenings import Happening
 from flows.engine.run import Run
 from flows.engine.steps import timers, writes
+from flows.engine.steps.tasks import barring_task
 from flows.exceptions import InvalidInput, MissingCode, NotPermitted, WrongState
 from flows.language.graph import Event, HumanTask
 from flows.models import Token, UserTask
@@ -104,10 +106,8 @@ def _lock(batch: Batch, task: UserTask, user: Any, *, with_record: bool) -> tupl
         raise WrongState("The task's step has an open incident.")
     if stored.claimed_by_id not in (None, user.pk):
         raise WrongState("Someone else has claimed the task.")
-    if step.separate_from:
-        own = UserTask.objects.filter(instance_id=stored.instance_id, completed_by=user, step__in=step.separate_from)
-        if earlier := own.first():
-            raise NotPermitted(f"You completed {earlier.step}, so someone else must do {step.name}.")
+    if earlier := barring_task(run, step, user):
+        raise NotPermitted(f"You completed {earlier.step}, so someone else must do {step.name}.")
     return run, token, step, stored
 
 

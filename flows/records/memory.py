@@ -7,15 +7,31 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
 from typing import Any
+from uuid import UUID
 
+from django.core.files import File
 from django.db.models import Model
 
 from flows.records.provisional import Provisional
-from flows.records.rows import auto_now_fields
 
 _STORED, _UNDO, _LENT = "flows_stored", "flows_undo", "flows_lent"
 _UNKNOWN = "\0unknown"
+_PLAIN = frozenset({type(None), str, int, bool, float, bytes, Decimal, UUID, date, datetime, time, timedelta})
+
+
+@dataclass(frozen=True)
+class _Undo:
+    write: Provisional
+    before: dict[str, Any]
+    earlier: _Undo | None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickled object leaves its transaction behind, and with it the chain, which may be long."""
+        return _Undo, (self.write, self.before, None)
 
 
 def remember(row: Model, attnames: Iterable[str]) -> None:
@@ -29,7 +45,7 @@ def remember_written(row: Model, attnames: Iterable[str]) -> None:
     if not written:
         return
     before, state = _stored(row), vars(row._state)
-    state[_UNDO] = (*state.get(_UNDO, ()), (Provisional(), {name: before.get(name, _UNKNOWN) for name in written}))
+    state[_UNDO] = _Undo(Provisional(), {name: before.get(name, _UNKNOWN) for name in written}, state.get(_UNDO))
     remember(row, written)
 
 
@@ -39,7 +55,7 @@ def changed(row: Model, attnames: Iterable[str]) -> list[str]:
 
 
 def lend(row: Model) -> Model:
-    """Make a record's save() write only what a delegate changes from here on."""
+    """Make a record's save() change only what a delegate changes from here on."""
     # Related rows in memory may be shared with other flows, so the delegate fetches its own.
     row._state.fields_cache = {}
     vars(row._state)[_LENT] = row.pk
@@ -51,10 +67,6 @@ def is_lent(row: Model) -> bool:
     return bool(vars(row._state).get(_LENT, _UNKNOWN) == row.pk) and not row._state.adding
 
 
-def changes_to_save(row: Model) -> frozenset[str]:
-    return frozenset([*changed(row, columns(row)), *(field.attname for field in auto_now_fields(type(row)))])
-
-
 def columns(row: Model) -> list[str]:
     return [field.attname for field in row._meta.concrete_fields if not field.primary_key and not field.generated]
 
@@ -62,20 +74,23 @@ def columns(row: Model) -> list[str]:
 def _stored(row: Model) -> dict[str, Any]:
     state = vars(row._state)
     if undo := state.get(_UNDO):
-        for write, before in reversed(undo):
-            if not write.stands:
-                state[_STORED] = state[_STORED] | before
-        state[_UNDO] = tuple(entry for entry in undo if entry[0].stands and not entry[0].committed)
+        # A rollback takes back the latest writes, and a commit settles them all.
+        while undo and not undo.write.stands:
+            state[_STORED], undo = state[_STORED] | undo.before, undo.earlier
+        state[_UNDO] = undo if undo and not undo.write.committed else None
     stored: dict[str, Any] = state.get(_STORED, {})
     return stored
 
 
 def _values(row: Model, attnames: Iterable[str]) -> dict[str, Any]:
-    held, values = row.__dict__, {}
-    for name in attnames:
-        if name in held:
-            value = held[name]
-            if isinstance(value, dict | list):
-                value = copy.deepcopy(value)
-            values[name] = _UNKNOWN if hasattr(value, "resolve_expression") else value
-    return values
+    held = row.__dict__
+    return {name: value if type(value := held[name]) in _PLAIN else _kept(value) for name in attnames if name in held}
+
+
+def _kept(value: Any) -> Any:
+    """A form of the value that later edits in place do not reach."""
+    if isinstance(value, File):
+        return value.name if getattr(value, "_committed", False) else _UNKNOWN
+    if hasattr(value, "resolve_expression"):
+        return _UNKNOWN
+    return bytes(value) if isinstance(value, memoryview) else copy.deepcopy(value)

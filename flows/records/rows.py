@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache
 from typing import Any
 
 from django.core.exceptions import ValidationError
@@ -11,7 +13,7 @@ from django.db.models import Field, Model
 
 from flows.exceptions import MissingRow
 from flows.language.graph import Path
-from flows.models.base import rows_of
+from flows.models.base import connection, rows_of
 from flows.models.instances import key_of
 from flows.registry import concrete
 
@@ -66,6 +68,8 @@ class Rows:
     def read(self, row: Model | None, path: Path) -> Any:
         for relation in path[:-1]:
             row = None if row is None else self.follow(row, relation)
+        if path[-1].generated:
+            self.flush()
         return None if row is None else getattr(row, path[-1].attname)
 
     def follow(self, row: Model, relation: Any) -> Model | None:
@@ -98,7 +102,17 @@ class Rows:
     def change(self, row: Model, changes: Changes) -> None:
         for field, value in changes.items():
             setattr(row, field.attname, value)
+        forget_generated(row)
         self._changes.setdefault(id(row), (row, {}))[1].update(changes)
+
+    def flushing_before_queries(self) -> AbstractContextManager[None]:
+        """For users' code, which must see the writes so far. If it makes no query, they stay in their batch."""
+
+        def flush_first(execute: Callable[..., Any], *query: Any) -> Any:
+            self.flush()
+            return execute(*query)
+
+        return connection().execute_wrapper(flush_first) if self._changes else nullcontext()
 
     def flush(self) -> None:
         """Write the changed columns, with one statement for all the rows that changed alike."""
@@ -108,18 +122,27 @@ class Rows:
             alike.setdefault((type(row), signature), (changes, []))[1].append(row)
         self._changes = {}
         for (model, _signature), (changes, rows) in alike.items():
-            values = {field.attname: field.pre_save(rows[0], False) for field in auto_now_fields(model)}
-            values |= {field.attname: value for field, value in changes.items()}
-            table = rows_of(model)
-            (table.filter(pk=rows[0].pk) if len(rows) == 1 else table.filter(pk__in=[r.pk for r in rows])).update(
-                **values
-            )
-            for row in rows:
-                row.__dict__.update(values)
+            stamps = auto_now_stamps(rows[0])
+            which = {"pk": rows[0].pk} if len(rows) == 1 else {"pk__in": [row.pk for row in rows]}
+            rows_of(model).filter(**which).update(**stamps | {field.attname: value for field, value in changes.items()})
+            for row in rows if stamps else ():
+                row.__dict__.update(stamps)
 
 
-def auto_now_fields(model: type[Model]) -> list[Field[Any, Any]]:
-    return [field for field in model._meta.concrete_fields if getattr(field, "auto_now", False)]
+def auto_now_stamps(row: Model) -> dict[str, Any]:
+    fields = row._meta.concrete_fields
+    return {field.attname: field.pre_save(row, False) for field in fields if getattr(field, "auto_now", False)}
+
+
+def forget_generated(row: Model) -> None:
+    """After a write, the database's own columns are read again when they are next needed."""
+    for attname in _generated(type(row)):
+        row.__dict__.pop(attname, None)
+
+
+@cache
+def _generated(model: type[Model]) -> list[str]:
+    return [field.attname for field in model._meta.concrete_fields if field.generated]
 
 
 def _find(relation: Any, reference: Any) -> Any:

@@ -19,8 +19,12 @@ def take(row: Model) -> dict[str, Any]:
 
 def restore(model: type[Model], snapshot: dict[str, Any]) -> Model:
     fields = model._meta.concrete_fields
-    values = [None if snapshot.get(f.attname) is None else f.to_python(snapshot[f.attname]) for f in fields]
+    values = [_value(field, snapshot.get(field.attname)) for field in fields]
     return model.from_db(alias(), [field.attname for field in fields], values)
+
+
+def _value(field: Any, kept: Any) -> Any:
+    return None if kept is None else (field.output_field if field.generated else field).to_python(kept)
 
 
 def _plain(value: Any) -> Any:

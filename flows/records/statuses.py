@@ -65,7 +65,7 @@ def write(rows: Rows, row: Model, changes: Changes) -> list[Transition]:
                 setattr(row, field.attname, value)
             new = Status.of(rows, registration, row)
             _check_lifecycle(registration, old, new)
-            _pass_gates(registration, row, new)
+            _pass_gates(rows, registration, row, new)
             transitions.append(Transition(registration, old.value, new.value))
     except BaseException:
         for name, value in before.items():
@@ -90,12 +90,13 @@ def _check_lifecycle(registration: Registration, old: Status, new: Status) -> No
         )
 
 
-def _pass_gates(registration: Registration, row: Model, new: Status) -> None:
+def _pass_gates(rows: Rows, registration: Registration, row: Model, new: Status) -> None:
     for guarded, gate in registry.gates.get(registration.label, ()):
         if not new.is_(guarded):
             continue
         try:
-            gate(row)
+            with rows.flushing_before_queries():
+                gate(row)
         except ValidationError as error:
             raise GateRefused(" ".join(error.messages)) from error
         except EngineError as error:

@@ -8,6 +8,7 @@ from itertools import pairwise
 
 import django
 import pytest
+from django.core.exceptions import ImproperlyConfigured
 from django.db import IntegrityError, connection
 
 import errorcodes
@@ -330,3 +331,21 @@ def test_a_delegate_that_the_code_has_lost_is_an_incident_that_names_it(invoice,
     flows.retry(incident)
     advance()
     assert fresh(instance).state == "completed"
+
+
+def test_a_task_groups_error_is_the_cause(invoice):
+    @flows.delegate(name="work")
+    async def work(step):
+        async def connect():
+            raise ConnectionRefusedError(111, "Connection refused")
+
+        async with asyncio.TaskGroup() as group:
+            group.create_task(connect())
+
+    routed(invoice)
+    assert fresh(invoice).failure_message == "ConnectionRefusedError: [Errno 111] Connection refused"
+
+
+def test_a_generator_is_no_delegate():
+    with pytest.raises(ImproperlyConfigured, match="has a `yield`"):
+        flows.delegate(lambda step: (yield))

@@ -173,3 +173,14 @@ def test_a_crash_in_a_fan_out_resends_one_message(invoice, settings):
         run(invoice, FAN_OUT)
     advance(timedelta(minutes=10))
     assert [address[0] for address in Dying.sent] == list("01223")
+
+
+def test_a_fan_out_stops_for_a_record_that_is_voided_in_bulk(invoice, mailoutbox, monkeypatch):
+    def void_meanwhile(backend, messages):
+        mailoutbox.extend(messages)
+        return Invoice.objects.update(status="void")
+
+    monkeypatch.setattr("django.core.mail.backends.locmem.EmailBackend.send_messages", void_meanwhile)
+    Recipient.objects.bulk_create(Recipient(invoice=invoice, email="a@x.example") for _ in range(250))
+    instance = run(invoice, FAN_OUT, head="record: Invoice\nabortOn: {status: [void]}")
+    assert (instance.state, len(mailoutbox)) == ("cancelled", 200)

@@ -213,3 +213,26 @@ def test_the_test_kits_failures_read_well(stalled):
     assert "work attempt failed: RuntimeError: The test made work fail." in str(failure.value)
     with pytest.raises(ValueError, match="Did you mean 'work'"), failing("wrok"):
         pass
+
+
+def test_rerun_in_a_branch_goes_on_past_the_join(invoice, calls, delegate):
+    other = delegate("other")
+    fork = ("both parallel: branches: [work, other], next: check", "work: delegate: work, onError: why", "other:")
+    decide = 'check decision: if: "status == failed", then: end, else: sent'
+    publish(*fork, STEPS[2], decide, STEPS[1])
+    instance = flows.start("Flow", invoice)
+    with failing("work"):
+        advance()
+    Invoice.objects.update(status="draft")
+    flows.rerun(instance)
+    advance()
+    assert (fresh(invoice).status, len(calls), len(other), fresh(instance).state) == ("sent", 1, 1, "completed")
+
+
+def test_two_paths_are_not_migrated_to_a_version_of_one(invoice):
+    Group.objects.create(name="Finance")
+    publish("review userTask: assignee: Finance, timeout: {after: P1D, then: rest}, next: end", "rest wait: after: P1D")
+    instance = flows.start("Flow", invoice)
+    advance(timedelta(hours=25))
+    publish("review userTask: assignee: Finance", "rest wait: after: P1D")
+    assert "several paths" in flows.migrate([instance]).refused[instance.pk]

@@ -169,3 +169,21 @@ def test_a_task_of_a_record_voided_in_bulk_is_withdrawn(invoice, clerk):
     Invoice.objects.update(status="void")
     assert code_of(flows.complete_task, task, clerk, "approve") == Code.WRONG_STATE
     assert (fresh(task).state, fresh(task.instance).state, fresh(invoice).status) == ("withdrawn", "cancelled", "void")
+
+
+def test_a_late_reminder_does_not_open_a_completed_task_again(invoice, clerk, delegate):
+    delegate("remind", lambda step: 1 / (step.attempt > 1))
+    paid = delegate("pay")
+    review = "review userTask: assignee: Finance, timeout: {after: P1D, then: remind}"
+    task = open_task(invoice, review, "pay: next: end", "remind: next: review")
+    advance(timedelta(days=1, seconds=1))
+    flows.complete_task(task, clerk)
+    advance(timedelta(minutes=1))
+    assert (UserTask.objects.count(), len(paid), fresh(task.instance).state) == (1, 1, "completed")
+
+
+def test_an_assignee_who_is_ruled_out_gives_way_to_the_fallback(invoice, clerk, colleague):
+    Customer.objects.update(manager=clerk)
+    second = "second userTask: assignee: {path: customer.manager, fallback: Finance}, separateFrom: [first]"
+    flows.complete_task(open_task(invoice, "first userTask: assignee: Finance", second), clerk)
+    assert UserTask.objects.inbox(colleague).get().step == "second"

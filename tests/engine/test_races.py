@@ -171,3 +171,41 @@ def test_a_childs_insert_does_not_hide_its_parent(invoice):
         transaction.get_connection().check_constraints()
         elsewhere(advance)
         assert fresh(invoice).status == "sent"
+
+
+@pytest.mark.parametrize("atomic", [True, False])
+@pytest.mark.parametrize("voiding", ["save", "update"])
+@pytest.mark.parametrize(
+    "write", [lambda step: step.update(status="sent"), lambda step: set_status(step.record, "sent")]
+)
+def test_a_delegates_status_does_not_replace_a_void(invoice, delegate, atomic, voiding, write):
+    delegate("work", lambda step: [elsewhere(lambda: ENDINGS[voiding](invoice)), write(step)], atomic=atomic)
+    publish("work:", head="record: Invoice\nabortOn: {status: [void]}")
+    instance = flows.start("Flow", invoice)
+    advance()
+    assert (fresh(invoice).status, fresh(instance).state) == ("void", "cancelled")
+
+
+def test_saving_a_row_that_a_wait_listens_for_waits_for_no_lock(invoice):
+    publish("paid wait: onCreate: Payment, via: invoice")
+    instance = flows.start("Flow", invoice)
+    advance()
+
+    def pay():
+        transaction.get_connection().cursor().execute("SET lock_timeout = 1000")
+        Payment.objects.create(invoice=invoice)
+
+    with transaction.atomic():
+        Invoice.objects.update(note="held")
+        ProcessInstance.objects.select_for_update(no_key=True).get()
+        elsewhere(pay)
+    advance()
+    assert fresh(instance).state == "completed"
+
+
+def test_two_deletes_of_one_row_start_one_instance():
+    publish("noop:", head="trigger: {onDelete: Invoice}")
+    for _ in range(ROUNDS):
+        invoice = Invoice.objects.create()
+        race(invoice.delete, fresh(invoice).delete)
+    assert ProcessInstance.objects.count() == ROUNDS

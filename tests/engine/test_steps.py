@@ -250,3 +250,15 @@ def test_a_delegates_bad_var_is_its_last_failure(invoice, delegate):
     calls = delegate("use", lambda step: step.vars.update(plain=object()))
     run(invoice, "use:", head=SECRET)
     assert (Incident.objects.open().get().code, len(calls)) == (Code.INVALID_INPUT, 1)
+
+
+def test_a_secret_of_several_lines_is_in_no_traceback_or_repr(invoice, delegate):
+    def use(step):
+        raise ExceptionGroup("both", [OSError(f"Bad key {step.vars['token']}"), OSError()])
+
+    calls = delegate("use", use)
+    publish("use: delegate: use, onError: end", head=SECRET)
+    flows.start("Flow", invoice, vars={"token": "-----BEGIN-----\nMIIEvQ\n-----END-----"})
+    advance()
+    assert "Bad key" in Incident.objects.get().traceback
+    assert "MIIEvQ" not in Incident.objects.get().traceback + repr(calls[0])

@@ -67,14 +67,6 @@ def test_completing_a_task_drops_the_kept_events(invoice):
     assert_path(instance, "review")
 
 
-def test_a_flows_own_write_is_not_the_change_that_it_then_waits_for(invoice):
-    instance = run(
-        invoice, "issue: setField: status, value: issued", "nap wait: after: PT1S", "moved wait: onTransition: Invoice"
-    )
-    advance(timedelta(minutes=1))
-    assert_path(instance, "issue", "nap")
-
-
 def test_nested_branches_join_once(invoice, delegate):
     calls = delegate("work")
     instance = run(

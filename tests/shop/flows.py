@@ -1,7 +1,7 @@
 from django.core.exceptions import ValidationError
 
 import flows
-from tests.shop.models import Account, Invoice, Order, Payment, Recipient, Tenant
+from tests.shop.models import Account, Document, Invoice, Label, Order, Payment, Recipient, Tenant
 
 
 def document(row):
@@ -12,6 +12,8 @@ flows.register(Invoice, status="status", owned=["failure_message", "failure_code
 flows.register(Order, status="stage")
 flows.register(Payment, status="status")
 flows.register(Recipient, owned=["delivery"], document=document)
+flows.register(Document, status="status", owned=["file"])
+flows.register(Label)
 flows.register(Account, status="status")
 flows.register(
     Tenant,

@@ -1,6 +1,7 @@
 """The business that the tests' processes run over."""
 
 import uuid
+from datetime import timedelta
 
 from django.conf import settings
 from django.db import models
@@ -114,3 +115,39 @@ class LedgerEntry(Named):
 
     key = models.CharField(max_length=100, default="")
     customer = models.ForeignKey(Customer, models.DO_NOTHING, null=True, blank=True)
+
+
+class Document(Named):
+    """Fields that are awkward to remember, write or keep."""
+
+    status = models.CharField(max_length=16, default="new")
+    file = models.FileField(blank=True)
+    slug = models.CharField(max_length=100, default="")
+    serial = models.CharField(max_length=20, null=True, blank=True, unique=True)
+    net = models.IntegerField(default=0)
+    gross = models.GeneratedField(expression=models.F("net") * 2, output_field=models.IntegerField(), db_persist=True)
+    blob = models.BinaryField(default=b"")
+    span = models.DurationField(default=timedelta(0))
+
+
+class Archivable(models.Model):
+    class Meta:
+        abstract = True
+
+    def delete(self, *args, **kwargs):
+        self.status = "archived"
+        self.save()
+
+
+class ArchivedDocument(Document, Archivable):
+    class Meta:
+        proxy = True
+
+
+class Label(Named):
+    """No status and no owned field, and an override that takes only keywords."""
+
+    id = models.UUIDField(primary_key=True, default=uuid.uuid4)
+
+    def refresh_from_db(self, **kwargs):
+        super().refresh_from_db(**kwargs)

@@ -9,7 +9,7 @@ from typing import Any
 from errorcodes import EngineError
 from flows import conf, signals
 from flows.engine import failures, limits, retries
-from flows.engine.batch import Happening
+from flows.engine.happenings import Happening
 from flows.engine.retries import Failure, Nature, Next
 from flows.engine.run import Run
 from flows.engine.steps import calls

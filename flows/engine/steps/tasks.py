@@ -11,7 +11,7 @@ from flows.engine.run import Run
 from flows.engine.steps import timers
 from flows.exceptions import MissingRow
 from flows.language.graph import Edge, HumanTask
-from flows.models import Token
+from flows.models import Token, UserTask
 from flows.models.base import rows_of
 from flows.models.history import Kind
 from flows.models.incidents import Resolution
@@ -21,8 +21,9 @@ from flows.records.rows import Rows
 
 def wait_for_person(run: Run, token: Token, step: HumanTask) -> None:
     if token.state != TokenState.WAITING:
-        if already_open := [held for held in run.tokens if held.step == step.name and held.data.get("task")]:
-            _reopen(run, already_open[0], arriving=token)
+        already_open = [held for held in run.tokens if held.step == step.name and held.data.get("task")]
+        if already_open or step.name in token.data.get("sideOf", ()):
+            _come_back(run, token, already_open)
             return
         _open(run, token, step)
     if step.expire and timers.has_fired(run, token, step.expire):
@@ -33,8 +34,15 @@ def wait_for_person(run: Run, token: Token, step: HumanTask) -> None:
         token.data, token.moves = token.data | {"timedOut": True}, 0
         run.note(Kind.TIMED_OUT, step.name, outlet="timeout", target=step.timeout.then or "")
         if step.timeout.then:
-            run.spawn(step.timeout.then, beside=token, fork=token.fork)
+            side = run.spawn(step.timeout.then, beside=token, fork=token.fork)
+            side.data["sideOf"] = [*side.data.get("sideOf", ()), step.name]
     timers.arm(run, token)
+
+
+def barring_task(run: Run, step: HumanTask, user: Any) -> UserTask | None:
+    """The task whose completion closes this one to the user."""
+    completed = UserTask.objects.filter(instance_id=run.instance.pk, completed_by=user, step__in=step.separate_from)
+    return completed.first() if step.separate_from else None
 
 
 def _open(run: Run, token: Token, step: HumanTask) -> None:
@@ -45,21 +53,22 @@ def _open(run: Run, token: Token, step: HumanTask) -> None:
     token.data = token.data | {"task": True}
 
 
-def _reopen(run: Run, waiting: Token, *, arriving: Token) -> None:
-    """A side path has led back to its own task, which stays the one task and starts its timeout anew."""
-    if waiting.state == TokenState.WAITING:
-        timers.begin_waiting(run, waiting)
-        waiting.data = waiting.data | {"timedOut": False}
-        timers.arm(run, waiting)
-    run.end_path(arriving)
+def _come_back(run: Run, side: Token, at_task: list[Token]) -> None:
+    """A side path has led back to its task. If that is still open, its timeout starts anew; it never opens twice."""
+    for token in at_task:
+        if token.state == TokenState.WAITING:
+            timers.begin_waiting(run, token)
+            token.data = token.data | {"timedOut": False}
+            timers.arm(run, token)
+    run.end_path(side)
 
 
 def _assignment(run: Run, step: HumanTask) -> dict[str, Any]:
     rows = run.batch.rows
-    if user := _assignee(rows, run, step):
+    if (user := _assignee(rows, run, step)) and not barring_task(run, step, user):
         return {"assignee_id": user.pk if isinstance(user.pk, int) else str(user.pk)}
     if step.group is None:
-        raise MissingRow(f"The task {step.name} has nobody to go to: its assignee is unset or inactive.")
+        raise MissingRow(f"The task {step.name} has nobody to go to: its assignee is unset, inactive or ruled out.")
     group = rows.once(("group", step.group), lambda: rows_of(Group).filter(name=step.group).first())
     if group is None:
         raise MissingRow(f"There is no group named {step.group!r} for the task {step.name}.")

@@ -38,7 +38,7 @@ def arm(run: Run, token: Token) -> None:
     if any(timer.until for timer in timers):
         token.data = token.data | {"until": min(times, default=None)}
         times.append(run.batch.now + _REREAD_SECONDS)
-    token.due, token.blocked_since = min(times, default=None), None
+    token.due, token.blocked_since = max(min(times), run.batch.now) if times else None, None
 
 
 def _fires_at(run: Run, token: Token, timer: Timer) -> float | None:

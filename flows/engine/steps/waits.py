@@ -36,13 +36,26 @@ def wait_for_event(run: Run, token: Token, step: EventWait) -> None:
         timers.arm(run, token)
 
 
-def hear(run: Run, step: EventWait, *, keep: bool) -> None:
-    """The step's event has happened. It ends the wait, or is kept for when the wait is reached."""
-    waiting = [token for token in run.tokens if token.step == step.name and token.state == TokenState.WAITING]
+def take_in_events(run: Run) -> None:
+    """Each ends its wait, or is kept for when the wait is reached."""
+    messengers = [token for token in run.tokens if token.state == TokenState.EVENT]
+    for messenger in messengers:
+        run.drop(messenger)
+    for messenger in messengers:
+        step = run.process.steps.get(messenger.step)
+        waiting = [token for token in run.tokens if token.state == TokenState.WAITING]
+        if isinstance(step, EventWait) and run.instance.is_live:
+            _hear(run, step, [token for token in waiting if token.step == step.name])
+        for token in waiting:
+            if not messenger.step and "until" in token.data:
+                token.due = run.batch.now
+
+
+def _hear(run: Run, step: EventWait, waiting: list[Token]) -> None:
     for token in waiting:
         token.moves = 0
         run.go_on(token, message=f"{_event(step)} happened.")
-    if keep and not waiting:
+    if not waiting:
         run.remember("kept", sorted({*run.recall("kept", ()), step.name}))
 
 

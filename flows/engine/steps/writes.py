@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
-from django.db.models import DateTimeField, Field, IntegerField, Model
+from django.db.models import DateField, DateTimeField, Field, IntegerField, Model
 from django.utils import timezone
 
 from flows import signals
-from flows.engine.batch import Batch, Happening
+from flows.engine.batch import Batch
 from flows.engine.failures import cut
+from flows.engine.happenings import DATE_WRITTEN, Happening
 from flows.engine.run import Run
 from flows.language.graph import Computed, Event, RowReference, Setter, Write
 from flows.models import ProcessInstance, Token
 from flows.models.instances import key_of
 from flows.records import statuses
 from flows.records.rows import Changes
-
-_TRANSITION = frozenset({Event.TRANSITION})
+from flows.registry import Registration, registry
 
 
 def take(run: Run, token: Token, step: Write) -> None:
@@ -41,9 +42,20 @@ def apply(run: Run, token: Token, setter: Setter) -> str:
 def write(batch: Batch, instance: ProcessInstance, row: Model, changes: Changes) -> None:
     """Any write that a flow makes to a locked row, with the events and signals that follow from it."""
     for source, old, new in statuses.write(batch.rows, row, changes):
-        key = str(getattr(row, source.model._meta.pk.attname))
-        batch.happenings.append(Happening(source=source, key=key, events=_TRANSITION, origin=instance.pk))
+        batch.happenings.append(_happening(source, row, Event.TRANSITION, instance))
         batch.journal.announce(signals.status_changed, source.model, record=row, old=old, new=new, instance=instance)
+    batch.happenings += date_happenings(instance, row, changes)
+
+
+def date_happenings(instance: ProcessInstance, row: Model, written: Iterable[Any]) -> list[Happening]:
+    if not any(isinstance(field, DateField) for field in written):
+        return []
+    return [_happening(source, row, DATE_WRITTEN, instance) for source in registry.lineage_of(type(row))]
+
+
+def _happening(source: Registration, row: Model, event: str, instance: ProcessInstance) -> Happening:
+    key = str(getattr(row, source.model._meta.pk.attname))
+    return Happening(source=source, key=key, events=frozenset({event}), origin=instance.pk, values=dict(row.__dict__))
 
 
 def _value(run: Run, token: Token, field: Field[Any, Any], value: Any) -> Any:

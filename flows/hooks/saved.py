@@ -1,0 +1,77 @@
+"""The events that saves raise. Those of saves made inside a save, by its receivers, come after its own."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+
+from django.db.models import Model
+
+from flows.engine import events
+from flows.engine.happenings import Happening
+from flows.language.graph import Event
+from flows.models.base import rows_of
+from flows.records.provisional import Provisional
+from flows.registry import Registration
+
+
+@dataclass
+class _Save:
+    registration: Registration
+    row: Model
+    #: The protected values from before it; None if the row is new.
+    stored: dict[str, Any] | None
+    key: str | None = None
+    #: For a save inside another, which a receiver may roll back by itself.
+    write: Provisional | None = None
+
+
+_saves: ContextVar[list[_Save] | None] = ContextVar("saves", default=None)
+
+
+@contextmanager
+def noting(registration: Registration, row: Model, stored: dict[str, Any] | None) -> Iterator[None]:
+    """Around a save, inside its transaction. The outermost dispatches them all, in the order that they began."""
+    this, outer = _Save(registration, row, stored), _saves.get()
+    if outer is not None:
+        outer.append(this)
+        yield
+        this.key, this.write = registration.key_of(row), Provisional()
+        return
+    saves = [this]
+    reset = _saves.set(saves)
+    try:
+        yield
+    finally:
+        _saves.reset(reset)
+    this.key = registration.key_of(row)
+    events.dispatch(_happenings([save for save in saves if save.key and (not save.write or save.write.stands)]))
+
+
+def _happenings(saves: list[_Save]) -> list[Happening]:
+    """Worked out backwards: the status that a save wrote is the one that the row's next save found."""
+    happenings = []
+    found_later: dict[tuple[str, str], dict[str, Any]] = {}
+    for save in reversed(saves):
+        assert save.key is not None
+        status, row_id = save.registration.status, (save.registration.label, save.key)
+        raised, values = {Event.CREATE if save.stored is None else Event.UPDATE}, found_later.get(row_id, {})
+        if status and save.stored and status.attname in save.stored:
+            before = save.stored[status.attname]
+            if (values[status.attname] if values else _status_now(save, status.attname, before)) != before:
+                raised.add(Event.TRANSITION)
+            found_later[row_id] = {status.attname: before}
+        happenings.append(
+            Happening(source=save.registration, key=save.key, events=frozenset(raised), values=values, saved=save.row)
+        )
+    return happenings[::-1]
+
+
+def _status_now(save: _Save, attname: str, before: Any) -> Any:
+    if getattr(save.row, attname) == before:
+        return before
+    # What the caller set may be an expression, or the same value in another type.
+    return rows_of(save.registration.model).filter(pk=save.key).values_list(attname, flat=True).first()
