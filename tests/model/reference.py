@@ -151,14 +151,21 @@ class Instance:
         return self.record and not is_ambiguous and len({failed.step.fork for failed in self._first_failures()}) <= 1
 
     def rerun(self):
-        """A branch that runs again stops at its join, since what follows that has been done."""
         if self.state != "completed" or not self.routed or self.has_compensated:
             return False
         for failed in self._first_failures():
-            path = self._enter(failed.step.id)
+            path = self._enter(failed.step.id, self._join_of(failed.step))
             path.visit, path.attempts = failed.visit, failed.attempts
         self.routed = {}
         return True
+
+    def _join_of(self, step):
+        """A branch that runs again goes on past its join."""
+        if not step.fork:
+            return None
+        fork = self.plan.steps[step.fork]
+        waiting = [path for path in self.at("forked") if path.step is fork]
+        return waiting[0] if waiting else self._enter(fork.id, self._join_of(fork), state="forked")
 
     def _first_failures(self):
         downstream = {step_id for failed in self.routed for step_id in self._after(failed) - {failed}}
@@ -281,7 +288,7 @@ class Instance:
     def _attempt(self, path, step, name, script):
         made = self.calls.setdefault(name, [])
         outcome = outcome_of(script, self.offset + len(made))
-        made.append((path.visit, path.attempts + 1, outcome))
+        made.append((-path.undoing[1] if path.undoing else path.visit, path.attempts + 1, outcome))
         if outcome in ("ok", "conflict"):
             return outcome == "ok"
         path.attempts, path.spent, path.failure = path.attempts + 1, path.spent + 1, f"{step.id}#{len(made)}"
@@ -303,11 +310,14 @@ class Instance:
         self._leave(path, outlet)
 
     def _after(self, step_id):
-        """Every step that can follow this one before its branch ends."""
+        """Every step that can follow this one."""
         found, frontier = set(), [step_id]
         while frontier:
             step = self.plan.steps[frontier.pop()]
             targets = {*step.routes.values(), *step.branches}
+            while step.fork:
+                step = self.plan.steps[step.fork]
+                targets |= set(step.routes.values())
             frontier += (targets & self.plan.steps.keys()) - found
             found |= targets
         return found
