@@ -14,7 +14,7 @@ from rest_framework.response import Response
 
 from flows.api import fields, filters, permissions
 from flows.api.views import FlowView, operation
-from flows.models import Incident, ProcessInstance
+from flows.models import Incident, ProcessInstance, Token
 from flows.models.incidents import Resolution
 from flows.operations import interventions, reruns
 from flows.operations.base import REASON_LENGTH, Report
@@ -117,7 +117,12 @@ def _urls(
     class OnMatching(FlowView):
         @operation(f"{name}_matching", query=selection, description=f"For each match: {action.description}", **common)
         def post(self, request: Request, query: filters.Given, body: Mapping[str, Any]) -> Response:
-            return act(self, choose(query, request.user, action.after_routing), body)
+            targets = choose(query, request.user, action.after_routing)
+            at = filters.matching(query, "step", "code")
+            if model is ProcessInstance and at and not action.after_routing and action.run is not interventions.cancel:
+                # The filter names a path, so an instance's other branches are left alone.
+                targets = Token.objects.filter(at, instance__in=targets)
+            return act(self, targets, body)
 
     yield path(f"{noun}s/<int:id>/{action.name}/", OnOne.as_view(), name=f"{noun}-{action.name}")
     yield path(f"{noun}s/{action.name}/", OnMatching.as_view(), name=f"{noun}s-{action.name}")

@@ -67,7 +67,7 @@ class IncidentFilter(CommonFilter):
 
 def instances(given: Given, user: Any) -> InstanceQuerySet:
     rows = ProcessInstance.objects.filter(
-        matching(given, "process", "record_model", "record_key", "business_key", id="pk__in"),
+        matching(given, "process", "record_model", "record_key", id="pk__in"),
         between(given, "started"),
         between(given, "ended"),
     )
@@ -84,7 +84,7 @@ def instances(given: Given, user: Any) -> InstanceQuerySet:
         rows = rows.filter(definition__in=list(versions.values_list("pk", flat=True)))
     if "business_key" in given:
         # It is a field of the record, which a filter must not let anyone guess.
-        rows = rows.filter(record_model__in=visible_labels(user))
+        rows = rows.with_business_key(given["business_key"]).filter(record_model__in=visible_labels(user))
     at = {key: given[key] for key in ("step", "code") if key in given}
     return rows.with_token(**at) if at else rows
 

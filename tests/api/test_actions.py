@@ -1,11 +1,12 @@
 import pytest
 from django.db import connection
 
+import flows
 from errorcodes import Code
 from flows.models import Incident, ProcessInstance
 from flows.operations import base, interventions
 from flows.testing import advance
-from tests.support import fresh, publish
+from tests.support import fresh, publish, raises
 
 ROUTED = "retry: {count: 1, every: PT1H}, onError: end"
 
@@ -146,3 +147,12 @@ def test_migrating_after_a_dry_run(api, stall):
     advance()
     ended = api.read(f"instances/{instance.pk}/")
     assert (ended["version"], ended["state"]) == (2, "completed")
+
+
+def test_a_step_filter_leaves_an_instances_other_branches_alone(api, invoice, delegate):
+    delegate("broken", raises(OSError("down")))
+    publish("both parallel: branches: [left, right], next: end", "left: delegate: broken", "right: delegate: broken")
+    instance = flows.start("Flow", invoice)
+    advance()
+    assert api.post("instances/skip/?step=left") == report(1)
+    assert sorted(token.step for token in instance.tokens.all()) == ["both", "right"]

@@ -7,6 +7,7 @@ from threading import Barrier
 
 import pytest
 from django import db
+from django.contrib.auth.models import Group
 from django.db import connection, transaction
 
 from errorcodes import PersistenceError, assign_codes, coded, is_conflict
@@ -159,11 +160,11 @@ def test_bad_sql_stays_out_of_the_message():
 
 
 def test_a_swallowed_error_explains_the_next_one():
-    Account.objects.create(code="secret")
+    Group.objects.create(name="secret")
     with fails_with(0) as caught, transaction.atomic():
         with suppress(db.IntegrityError):
-            Account.objects.create(code="secret")
-        Account.objects.count()
+            Group.objects.create(name="secret")
+        Group.objects.count()
     assert "unique" in caught.value.message
 
 

@@ -54,4 +54,5 @@ class Command(BaseCommand):
             # A client of the API is not shown the database's own words. Whoever runs manage.py needs them.
             if isinstance(error.__cause__, DatabaseError):
                 lines.append(f"The database said: {error.__cause__}")
+                lines.append("If flows is newly installed or upgraded, run `manage.py migrate`.")
             raise CommandError("\n".join(map(plain, lines))) from error
