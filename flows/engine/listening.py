@@ -19,7 +19,7 @@ from flows.engine.batch import Batch
 from flows.engine.claims import Claim
 from flows.engine.happenings import DATE_WRITTEN, Happening
 from flows.engine.steps import timers
-from flows.language.graph import Event, EventWait, Process, Route
+from flows.language.graph import Event, EventWait, Process
 from flows.models import Token, bulk, clock
 from flows.models.tokens import TokenState
 from flows.records.provisional import Provisional
@@ -36,7 +36,8 @@ class News(NamedTuple):
 
 class Abort(NamedTuple):
     reason: str
-    then: Route = None
+    #: Whether `abortOn`'s own step follows. After a delete it does not.
+    runs_then: bool = False
 
 
 @dataclass
@@ -97,10 +98,9 @@ def abort(aborts: dict[int, Abort]) -> None:
         return
     batch = Batch()
     for run in batch.lock(aborts.keys(), with_records=False):
-        reason, then = aborts[run.instance.pk]
+        (reason, runs_then), abort_on = aborts[run.instance.pk], run.process.abort_on
         if run.instance.is_live:
-            # It may have been migrated since its version was read.
-            cancelling.cancel(run, reason, then=then and run.process.abort_on and run.process.abort_on.then)
+            cancelling.cancel(run, reason, then=abort_on.then if abort_on and runs_then else None)
     batch.save()
 
 
@@ -109,7 +109,7 @@ def _abort_reason(news: News, rows: Rows) -> Abort | None:
     if abort_on and not news.via and Event.TRANSITION in news.happening.events and not news.process.defect:
         row = news.happening.row(rows)
         if row is not None and (reason := cancelling.reason_to_abort(news.process, rows, row)):
-            return Abort(reason, abort_on.then)
+            return Abort(reason, runs_then=True)
     return None
 
 

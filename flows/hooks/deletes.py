@@ -87,7 +87,7 @@ def _after_delete(instance: Model, using: str, origin: Any = None, **kwargs: Any
     ids = [pk for pk, memory in live if "snapshot" not in memory]
     if not ids:
         return
-    deleted = origin.model if isinstance(origin, QuerySet) else type(origin)
+    deleted: Any = origin.model if isinstance(origin, QuerySet) else type(origin)
     # A parent's delete takes its child's row with it, but that is the same record and no cascade.
     is_direct = origin is None or labels_of(deleted)[-1] == labels_of(type(instance))[-1]
     if is_direct and (refused := refusal(instance)):

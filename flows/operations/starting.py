@@ -123,7 +123,7 @@ def _key_of(process: Process, record: Model | None) -> str:
             raise InvalidInput(f"{process.name} needs a record: a {process.record.model._meta.label}.")
         return ""
     _record_model(process, type(record))
-    key = process.record and process.record.key_of(record)
+    key = process.record.key_of(record) if process.record else None
     if key is None or record._state.adding:
         raise InvalidInput(f"Save the {record._meta.verbose_name} before starting {process.name} for it.")
     return key

@@ -154,5 +154,5 @@ def test_a_step_filter_leaves_an_instances_other_branches_alone(api, invoice, de
     publish("both parallel: branches: [left, right], next: end", "left: delegate: broken", "right: delegate: broken")
     instance = flows.start("Flow", invoice)
     advance()
-    assert api.post("instances/skip/?step=left") == report(1)
+    assert api.send("instances/skip/?step=left") == report(1)
     assert sorted(token.step for token in instance.tokens.all()) == ["both", "right"]
