@@ -16,7 +16,7 @@ from flows.engine.claims import Claim
 from flows.engine.run import Run
 from flows.language.graph import Call
 from flows.models import Token
-from flows.models.base import atomic, connection
+from flows.models.base import connection
 
 logger = logging.getLogger("flows")
 
@@ -53,11 +53,9 @@ def advance(size: int, reported: Collection[int] = ()) -> Advanced:
 
 @contextmanager
 def _transaction(batch: Batch) -> Iterator[None]:
-    with atomic():
-        limits.bound_transaction(_TIME_LIMIT, lock_wait=_LOCK_WAIT)
-        with limits.time_limit(_TIME_LIMIT):
-            yield
-            events.dispatch(batch.save())
+    with limits.bounded_atomic(_TIME_LIMIT, lock_wait=_LOCK_WAIT), limits.time_limit(_TIME_LIMIT):
+        yield
+        events.dispatch(batch.save())
 
 
 def _will_call(run: Run) -> bool:

@@ -17,7 +17,7 @@ from flows.engine.steps import reports
 from flows.exceptions import ClaimLost
 from flows.language.graph import DelegateCall, Notify
 from flows.models import ProcessInstance
-from flows.models.base import atomic, connection
+from flows.models.base import connection
 from flows.registry import registry
 
 logger = logging.getLogger("flows")
@@ -72,8 +72,7 @@ class _Attempt:
                 outcome = delegates.run(claim, call, delegate, step)
             self._report(outcome)
             return
-        with atomic():
-            limits.bound_transaction(claim.time_limit)
+        with limits.bounded_atomic(claim.time_limit):
             with listening.call(claim, is_atomic=True) as calling:
                 outcome = delegates.run(claim, call, delegate, step)
             if calling.aborts:
@@ -92,7 +91,8 @@ class _Attempt:
         if _cut_off(error):
             failure = replace(failure, nature=Nature.CONFLICT)
         # A traceback is slow to format, and only an incident keeps one.
-        if reports.judge(claim.token, claim.call, failure, is_probe=claim.is_probe) not in (Next.RERUN, Next.RETRY):
+        verdict = reports.judge(claim.token, claim.call, failure, claim.settings, is_probe=claim.is_probe)
+        if verdict not in (Next.RERUN, Next.RETRY):
             failure = replace(failure, traceback=failures.traceback_of(error, secrets))
         try:
             claims.report(claim, reports.failed(failure, duration, is_probe=claim.is_probe))

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property, lru_cache
+from typing import Any
 
 from django.db.models import Model, OuterRef, QuerySet
 
@@ -18,6 +19,7 @@ from flows.engine.happenings import Happening
 from flows.engine.holds import Holds
 from flows.engine.journal import Journal
 from flows.engine.run import Run
+from flows.engine.settings import Settings
 from flows.engine.steps import waits
 from flows.language.graph import Defective, EventWait, Fork, HumanTask, Process
 from flows.models import ProcessDefinition, ProcessInstance, Token, bulk, clock
@@ -45,7 +47,12 @@ class Batch:
         self.happenings: list[Happening] = []
         self.dropped: list[int] = []
         self._states: dict[int, tuple[str, str]] = {}
+        self._loaded: dict[int, dict[str, Any]] = {}
         self._records: set[tuple[str, str]] = set()
+
+    @cached_property
+    def settings(self) -> Settings:
+        return Settings.read()
 
     @cached_property
     def holds(self) -> Holds:
@@ -84,6 +91,7 @@ class Batch:
             tokens_by_instance = _tokens_of([run.instance.pk for run in branching])
             for run in branching:
                 run.tokens = tokens_by_instance[run.instance.pk]
+                self._note_loaded(run.tokens)
                 waits.take_in_events(run)
         return runs
 
@@ -119,7 +127,8 @@ class Batch:
                 (old_tokens if token.pk else new_tokens).append(token)
         columns = bulk.columns_of(Token)
         bulk.delete(Token, self.dropped)
-        bulk.update(Token, columns, old_tokens)
+        changed = {c for t in old_tokens for c, was in self._loaded[t.pk].items() if t.__dict__.get(c) != was}
+        bulk.update(Token, tuple(column for column in columns if column in changed), old_tokens)
         for token, pk in zip(
             new_tokens, bulk.insert(Token, [bulk.values_of(t, columns) for t in new_tokens]), strict=True
         ):
@@ -137,8 +146,14 @@ class Batch:
 
     def _add(self, instance: ProcessInstance, process: Process, tokens: list[Token]) -> Run:
         self._states[instance.pk] = instance.state, instance.activity
+        self._note_loaded(tokens)
         run = self.runs[instance.pk] = Run(self, instance, process, tokens)
         return run
+
+    def _note_loaded(self, tokens: list[Token]) -> None:
+        """So that only the columns that change are written. A token's `data` is replaced, never edited."""
+        for token in tokens:
+            self._loaded[token.pk] = token.__dict__.copy()
 
     def _lock_records(self, records: Iterable[tuple[str, str]]) -> dict[tuple[str, str], Model | None]:
         keys: dict[str, list[str]] = defaultdict(list)

@@ -9,7 +9,7 @@ from typing import Any
 
 from django.db.models import Model, QuerySet
 
-from flows import conf
+from flows.engine.settings import Settings
 from flows.exceptions import ClaimLost
 from flows.language.graph import Call, Process
 from flows.models import ProcessInstance, Token, clock, direct
@@ -23,18 +23,13 @@ class Claim:
     token: Token
     call: Call
     record: Model | None
+    settings: Settings
     time_limit: float
     #: When the work first fell due, which is its place in the queue.
     was_due: float
     #: It goes through an open breaker: as its probe, or because it has waited long enough.
     is_probe: bool = False
     passes_breaker: bool = False
-
-
-def lease_end(time_limit: float) -> float:
-    # A call that holds SQLite's write lock keeps every renewal out.
-    covered = time_limit if connection().vendor == "sqlite" else 0
-    return clock.now() + conf.seconds(conf.setting("LEASE")) + covered
 
 
 def report(claim: Claim, outcome: dict[str, Any]) -> None:
@@ -47,17 +42,13 @@ def report(claim: Claim, outcome: dict[str, Any]) -> None:
         raise lost(claim)
 
 
-def note_progress(claim: Claim, data: dict[str, Any]) -> None:
-    if not _held([claim]).update(data=data, due=lease_end(claim.time_limit)):
-        raise lost(claim)
-
-
 def is_held(claim: Claim) -> bool:
     return _held([claim]).exists()
 
 
-def renew(claim: Claim) -> None:
-    _held([claim]).update(due=lease_end(claim.time_limit))
+def renew(claim: Claim, **progress: Any) -> bool:
+    """Extend the lease, and store the token's columns that are given. False if the claim is gone."""
+    return bool(_held([claim]).update(due=clock.now() + claim.settings.lease_for(claim.time_limit), **progress))
 
 
 def give_back(claims: Sequence[Claim]) -> None:

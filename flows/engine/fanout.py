@@ -47,7 +47,8 @@ def send(claim: Claim, call: Notify) -> dict[str, Any]:
                     rows.flush()
                 if failure:
                     _tell_of(claim, row, failure, note=counts["failed"] <= _MOST_NOTED)
-                claims.note_progress(claim, data | {"counts": counts, "after": str(row.pk)})
+                if not claims.renew(claim, data=data | {"counts": counts, "after": str(row.pk)}):
+                    raise claims.lost(claim)
     return {"note": ", ".join(f"{count} {outcome}" for outcome, count in counts.items())}
 
 

@@ -8,7 +8,6 @@ from typing import Any
 
 from django.db import Error as DatabaseError
 
-from flows import conf
 from flows.engine import cancelling, failures
 from flows.engine.run import Run
 from flows.engine.steps import calls, reports, routing, tasks, waits, writes
@@ -85,7 +84,7 @@ def _take_step(run: Run, token: Token) -> None:
         return
     step = run.step_of(token)
     if token.state != TokenState.WAITING:
-        if token.moves > conf.setting("STEP_LIMIT"):
+        if token.moves > run.batch.settings.step_limit:
             raise StepLimitExceeded(
                 f"The path has taken {token.moves - 1} steps without waiting for anything. Does it loop for ever?"
             )

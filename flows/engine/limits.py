@@ -10,6 +10,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from django.db import transaction
+
 from flows.exceptions import TimeLimitExceeded
 from flows.models import direct
 from flows.models.base import connection
@@ -18,6 +20,8 @@ from flows.models.base import connection
 _REPEAT_SECONDS = 1.0
 _SQLITE_INSTRUCTIONS = 100_000
 _MOST_MILLISECONDS = 2**31 - 1
+
+_is_handling = _armed = False
 
 
 class _Interrupted(SystemExit):
@@ -39,39 +43,63 @@ def time_limit(seconds: float, *, grace: float = 0) -> Iterator[None]:
         raise exceeded(seconds)
 
 
-def bound_transaction(seconds: float, *, lock_wait: float = 0) -> None:
-    """Have the database end this transaction's queries and free its locks, should its worker be killed or stopped."""
+@contextmanager
+def bounded_atomic(seconds: float, *, lock_wait: float = 0) -> Iterator[None]:
+    """A transaction whose queries the database ends, freeing its locks, should its worker be killed or stopped."""
     database = connection()
-    if database.vendor == "sqlite":
-        # Any call back into Python lets the alarm's handler run, and its exception aborts the query.
-        database.connection.set_progress_handler(lambda: None, _SQLITE_INSTRUCTIONS)
-    elif not database.savepoint_ids:
+    is_outermost = not database.in_atomic_block
+    with transaction.atomic(using=database.alias):
+        if database.vendor == "sqlite":
+            # Any call back into Python lets the alarm's handler run, and its exception aborts the query.
+            database.connection.set_progress_handler(lambda: None, _SQLITE_INSTRUCTIONS)
+        if database.vendor == "sqlite" or not is_outermost:
+            yield
+            return
         limit = min(math.ceil(seconds + 2) * 1000, _MOST_MILLISECONDS)
         settings = f"SET LOCAL statement_timeout = {limit}; SET LOCAL idle_in_transaction_session_timeout = {limit}"
         if lock_wait:
             settings += f"; SET LOCAL lock_timeout = {int(lock_wait * 1000)}"
         direct.begin_with(database, settings)
+        yield
+        direct.commit(database)
+
+
+@contextmanager
+def handling_alarms() -> Iterator[bool]:
+    """Gives whether alarms can be had here. Installing the handler is slow, so a shift does it once."""
+    global _is_handling
+    if threading.current_thread() is not threading.main_thread() or not hasattr(signal, "setitimer"):
+        yield False
+    elif _is_handling:
+        yield True
+    else:
+        earlier, _is_handling = signal.signal(signal.SIGALRM, _interrupt), True
+        try:
+            yield True
+        finally:
+            _is_handling = False
+            signal.signal(signal.SIGALRM, earlier)
 
 
 @contextmanager
 def _alarm(seconds: float) -> Iterator[None]:
-    if threading.current_thread() is not threading.main_thread() or not hasattr(signal, "setitimer"):
-        yield
-        return
-    armed = True
+    global _armed
+    with handling_alarms() as is_possible:
+        if not is_possible:
+            yield
+            return
+        was_armed, _armed = _armed, True
+        earlier = signal.setitimer(signal.ITIMER_REAL, seconds, _REPEAT_SECONDS)
+        try:
+            yield
+        finally:
+            _armed = was_armed
+            signal.setitimer(signal.ITIMER_REAL, *earlier)
 
-    def interrupt(*_: Any) -> None:
-        if armed:
-            raise _Interrupted
 
-    earlier_handler = signal.signal(signal.SIGALRM, interrupt)
-    earlier_timer = signal.setitimer(signal.ITIMER_REAL, seconds, _REPEAT_SECONDS)
-    try:
-        yield
-    finally:
-        armed = False
-        signal.setitimer(signal.ITIMER_REAL, *earlier_timer)
-        signal.signal(signal.SIGALRM, earlier_handler)
+def _interrupt(*_: Any) -> None:
+    if _armed:
+        raise _Interrupted
 
 
 def exceeded(seconds: float) -> TimeLimitExceeded:

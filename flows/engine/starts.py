@@ -44,11 +44,11 @@ def create(definition_id: int, process: Process, particulars: Sequence[Mapping[s
 @lru_cache(maxsize=256)
 def _statement(common: tuple[tuple[str, Any], ...], first_step: str, own_columns: tuple[str, ...]) -> str:
     """Both inserts as one statement, which needs no transaction around it, with its constants written in."""
-    instance = _literals(bulk.defaults_of(ProcessInstance) | dict(common))
+    instance = bulk.literals(bulk.defaults_of(ProcessInstance) | dict(common))
     instance |= {column: f"own ->> '{column}'" for column in own_columns}
     instance |= {column: f"own -> '{column}'" for column in own_columns if column in ("vars", "memory")}
     instance["started_at"] = "to_timestamp(%(now)s)"
-    token = _literals(bulk.defaults_of(Token) | {"step": first_step})
+    token = bulk.literals(bulk.defaults_of(Token) | {"step": first_step})
     token |= {"instance_id": "id", "due": "%(now)s", "since": "%(now)s"}
     token["visit"] = "replace(gen_random_uuid()::text, '-', '')"
     return (
@@ -57,14 +57,6 @@ def _statement(common: tuple[tuple[str, Any], ...], first_step: str, own_columns
         f" INSERT INTO flows_token ({', '.join(token)})"
         f" SELECT {', '.join(token.values())} FROM made RETURNING instance_id"
     )
-
-
-def _literals(values: Mapping[str, Any]) -> dict[str, str]:
-    compose = connection().ops.compose_sql  # type: ignore[attr-defined]
-    return {
-        column: compose("%s", [bulk.to_json(value) if isinstance(value, dict) else value]).replace("%", "%%")
-        for column, value in values.items()
-    }
 
 
 def keys_of(process: Process, key: str, record: Model) -> dict[str, str]:

@@ -9,17 +9,19 @@ from __future__ import annotations
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
-from django.db.models import Model
+from django.db.models import JSONField, Model
 from django.db.models.base import ModelState
 
 from flows.models.base import Row, connection, rows_of
 
 Values = Mapping[str, Any]
 
-to_json = json.JSONEncoder(default=datetime.isoformat, separators=(",", ":"), check_circular=False).encode
+# A batch's rows nearly all carry one time.
+_isoformat = lru_cache(maxsize=4)(datetime.isoformat)
+to_json = json.JSONEncoder(default=_isoformat, separators=(",", ":"), check_circular=False).encode
 
 
 def insert(model: type[Model], rows: Sequence[Values]) -> list[int]:
@@ -29,14 +31,13 @@ def insert(model: type[Model], rows: Sequence[Values]) -> list[int]:
     database = connection()
     if database.vendor != "postgresql":
         return [row.pk for row in rows_of(model).bulk_create([model(**values) for values in rows])]
-    defaults = defaults_of(model)
     with database.cursor() as cursor:
-        cursor.execute(_insert_statement(model), [to_json([{**defaults, **values} for values in rows])])
+        cursor.execute(_insert_statement(model), [to_json(rows)])
         return [pk for (pk,) in cursor.fetchall()]
 
 
 def update(model: type[Model], columns: tuple[str, ...], rows: Sequence[Model]) -> None:
-    if not rows:
+    if not rows or not columns:
         return
     database, table = connection(), model._meta.db_table
     with database.cursor() as cursor:
@@ -85,6 +86,15 @@ def everything(model: type[Row]) -> list[Row]:
         return objects(model, cursor.fetchall())
 
 
+def literals(values: Values) -> dict[str, str]:
+    """As PostgreSQL constants, for a statement that takes parameters too."""
+    compose = connection().ops.compose_sql  # type: ignore[attr-defined]
+    return {
+        column: compose("%s", [to_json(value) if isinstance(value, dict) else value]).replace("%", "%%")
+        for column, value in values.items()
+    }
+
+
 def id_list(ids: Iterable[int]) -> str:
     return ", ".join(f"{pk:d}" for pk in ids)
 
@@ -114,10 +124,14 @@ def _converters(model: type[Model], *database_key: str) -> list[tuple[str, Any, 
     database = connection()
     columns = {name: field.cached_col for name, field in _fields(model).items() if not field.is_relation}
     return [
-        (name, convert, column)
+        (name, _from_json if isinstance(column.target, JSONField) else convert, column)
         for name, column in columns.items()
         for convert in (*database.ops.get_db_converters(column), *column.get_db_converters(database))
     ]
+
+
+def _from_json(text: str | None, *unused: Any) -> Any:
+    return None if text is None else {} if text == "{}" else json.loads(text)
 
 
 @cache
@@ -125,9 +139,14 @@ def _column_list(model: type[Model]) -> str:
     return ", ".join(f'"{column}"' for column in columns_of(model))
 
 
+@cache
 def _insert_statement(model: type[Model]) -> str:
-    columns = _column_list(model)
-    return f"INSERT INTO {model._meta.db_table} ({columns}) SELECT {columns} FROM {_given(model)} RETURNING id"
+    defaults = literals({column: value for column, value in defaults_of(model).items() if value is not None})
+    values = [f'coalesce("{c}", {defaults[c]})' if c in defaults else f'"{c}"' for c in columns_of(model)]
+    return (
+        f"INSERT INTO {model._meta.db_table} ({_column_list(model)})"
+        f" SELECT {', '.join(values)} FROM {_given(model)} RETURNING id"
+    )
 
 
 def _given(model: type[Model]) -> str:

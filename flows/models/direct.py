@@ -9,7 +9,7 @@ from typing import Any
 
 from django.db.backends.base.base import BaseDatabaseWrapper
 
-_IDLE = 0
+_IDLE, _IN_TRANSACTION = 0, 2
 _FATAL_ERROR = 7
 
 
@@ -22,6 +22,14 @@ def begin_with(database: BaseDatabaseWrapper, statements: str) -> None:
         return
     with database.wrap_database_errors:
         _checked(libpq.exec_(f"BEGIN; {statements}".encode()))
+
+
+def commit(database: BaseDatabaseWrapper) -> None:
+    """Last thing in an outermost atomic block. Django's own commit then finds nothing to send."""
+    libpq = getattr(database.connection, "pgconn", None)
+    if libpq is not None and libpq.transaction_status == _IN_TRANSACTION and not database.needs_rollback:
+        with database.wrap_database_errors:
+            _checked(libpq.exec_(b"COMMIT"))
 
 
 def update(database: BaseDatabaseWrapper, statement: str, *params: str | float) -> int:

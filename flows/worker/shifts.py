@@ -7,7 +7,7 @@ import time
 
 from django.db import Error as DatabaseError
 
-from flows.engine import turns
+from flows.engine import limits, turns
 from flows.engine.advance import advance
 from flows.engine.attempts import attempt
 from flows.engine.claims import Claim
@@ -59,13 +59,19 @@ def _work(reserved: str) -> None:
         Heartbeat.beat()
     shift = _Shift(place)
     try:
-        shift.work()
+        with limits.handling_alarms():
+            shift.work()
     finally:
         shift.keeper.stop()
     with turns.turn():
         # In this order: a commit that saw our place and queued nobody is seen by the look that follows.
         places.leave(reserved)
         outlook = places.outlook(place)
+        if outlook.due_in > wakeups.HORIZON:
+            # A commit may go on trusting what it saw of our place for a moment.
+            with turns.out_of_turn():
+                time.sleep(2 * wakeups.TRUSTED_SECONDS)
+            outlook = places.outlook(place)
         if outlook.due_in <= wakeups.HORIZON and not (outlook.attentive or outlook.queued):
             wakeups.queue_shift()
         sweep.install()

@@ -10,7 +10,8 @@ from django.db.models import QuerySet
 from django.utils import timezone
 
 from flows.engine import breakers, turns
-from flows.models import Heartbeat, Token, clock
+from flows.models import Heartbeat, ProcessDefinition, Token, clock
+from flows.models.definitions import graph_of
 from flows.operations import upkeep
 from flows.worker import places, wakeups
 
@@ -18,6 +19,7 @@ logger = logging.getLogger("flows")
 
 _TASK = "flows.worker.sweep.run"
 _PRUNING_SECONDS = 10.0
+_COMPILED_AT_START = 50
 
 
 def run() -> None:
@@ -62,6 +64,9 @@ def _schedules() -> QuerySet[Any]:
 
 def on_worker_start(**kwargs: Any) -> None:
     try:
+        # Compiling takes a moment, which is better spent now than when a retry falls due.
+        for digest in ProcessDefinition.objects.current().values_list("digest", flat=True)[:_COMPILED_AT_START]:
+            graph_of(digest)
         with turns.turn():
             wakeups.queue_shift()
     except Exception:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
@@ -22,6 +23,9 @@ HORIZON = 90.0
 #: No time limit of django-q2's, which would cut a step short; no second delivery; no stored result; never inline.
 TASK_OPTIONS = {"timeout": -1, "ack_failure": True, "save": False, "sync": False, "cached": False}
 
+#: A shift that is queued or running now will still look for work later than this, so commits within it need not ask.
+TRUSTED_SECONDS = 0.01
+
 _muted = ContextVar("muted", default=False)
 
 
@@ -35,7 +39,9 @@ def on_work_due(at: float, **kwargs: Any) -> None:
         # However many saves a transaction held, one look after its commit covers them all.
         if state.get("flows_wakeups", 0) == generation:
             state["flows_wakeups"] = generation + 1
-            wake()
+            if (now := time.monotonic()) > state.get("flows_trusted_until", 0):
+                state["flows_trusted_until"] = now + TRUSTED_SECONDS
+                wake()
 
     transaction.on_commit(wake_once, using=alias(), robust=True)
 

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from flows import conf
-from flows.engine import breakers, claims
+from flows.engine import breakers
 from flows.engine.claims import Claim
 from flows.engine.run import Run
 from flows.exceptions import MissingCode
@@ -86,12 +85,12 @@ def _may_claim(run: Run, token: Token, call: Call) -> bool:
 
 def _claim(run: Run, token: Token, call: Call, *, is_probe: bool, passes_breaker: bool) -> None:
     batch, was_due = run.batch, token.due or run.batch.now
-    limit = call.failure.time_limit.seconds if call.failure.time_limit else conf.seconds(conf.setting("TIME_LIMIT"))
+    limit = call.failure.time_limit.seconds if call.failure.time_limit else batch.settings.time_limit
     if isinstance(call, ExternalCall):
         token.topic = call.topic
         run.rest(token, TokenState.RUNNING, batch.now + batch.topics[call.topic])
     else:
-        run.rest(token, TokenState.RUNNING, claims.lease_end(limit))
+        run.rest(token, TokenState.RUNNING, batch.now + batch.settings.lease_for(limit))
     token.claim = nonce()
     batch.room = 0 if token.data.get("suspect") and not batch.topics else batch.room - 1
     batch.claims.append(
@@ -101,6 +100,7 @@ def _claim(run: Run, token: Token, call: Call, *, is_probe: bool, passes_breaker
             token=token,
             call=call,
             record=run.record,
+            settings=batch.settings,
             time_limit=limit,
             was_due=was_due,
             is_probe=is_probe,

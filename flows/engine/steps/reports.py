@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import random
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any
 
 from errorcodes import EngineError
-from flows import conf, signals
+from flows import signals
 from flows.engine import failures, limits, retries
 from flows.engine.happenings import Happening
 from flows.engine.retries import Failure, Nature, Next
 from flows.engine.run import Run
+from flows.engine.settings import Settings
 from flows.engine.steps import calls
 from flows.exceptions import WorkerLost
-from flows.language.durations import Duration
-from flows.language.graph import Call, Edge, Event, ExternalCall, Notify, Retry
+from flows.language.graph import Call, Edge, Event, ExternalCall, Notify
 from flows.models import Token, clock
 from flows.models.history import Kind
 from flows.models.tokens import TokenState
@@ -25,22 +25,16 @@ _NOTIFY_FAILED = frozenset({Event.NOTIFY_FAILED})
 _chance = random.SystemRandom()
 
 
-def default_retry() -> Retry:
-    configured = conf.DEFAULTS["DEFAULT_RETRY"] | conf.setting("DEFAULT_RETRY")
-    every = configured["every"]
-    return Retry(count=configured["count"], every=Duration(text=str(every), seconds=conf.seconds(every)))
-
-
-def judge(token: Token, call: Call, failure: Failure, *, is_probe: bool) -> Next | Edge:
+def judge(token: Token, call: Call, failure: Failure, settings: Settings, *, is_probe: bool) -> Next | Edge:
     streak = _streak(token, failure)
     return retries.judge(
-        failure, call.failure, default=default_retry(), spent=token.spent, streak=streak, is_probe=is_probe
+        failure, call.failure, default=settings.default_retry, spent=token.spent, streak=streak, is_probe=is_probe
     )
 
 
 def failed(failure: Failure, duration: float | None, *, is_probe: bool = False) -> dict[str, Any]:
     """The report of a failed attempt."""
-    return {"failure": asdict(failure), "duration": duration, "probe": is_probe}
+    return {"failure": dict(vars(failure)), "duration": duration, "probe": is_probe}
 
 
 def read(run: Run, token: Token) -> None:
@@ -99,7 +93,7 @@ def lease_ended(run: Run, token: Token) -> None:
 
 def _after_failure(run: Run, token: Token, call: Call, report: dict[str, Any], details: dict[str, Any]) -> None:
     failure = Failure(**report["failure"])
-    verdict = judge(token, call, failure, is_probe=report["probe"])
+    verdict = judge(token, call, failure, run.batch.settings, is_probe=report["probe"])
     token.data = token.data | {"streak": [failure.nature, _streak(token, failure)]}
     token.code, token.message = failure.code, failure.message
     is_final = verdict not in (Next.RERUN, Next.RETRY)
@@ -130,7 +124,7 @@ def _after_failure(run: Run, token: Token, call: Call, report: dict[str, Any], d
         due = retries.next_attempt_at(
             failure,
             call.failure,
-            default=default_retry(),
+            default=run.batch.settings.default_retry,
             spent=token.spent,
             failed_at=report["at"],
             chance=_chance.random(),

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from flows.engine import retries
 from flows.engine.batch import Batch
 from flows.engine.run import Run
-from flows.engine.steps import reports
+from flows.engine.settings import Settings
 from flows.exceptions import ClaimLost, NotFound, WrongState
 from flows.language.graph import ExternalCall, Process
 from flows.models import ProcessInstance, Token
@@ -105,7 +105,9 @@ class Task:
         if self.token.state == TokenState.STALLED:
             return 0
         if self.keeps_own_count:
-            return max(1 + retries.further_attempts(self.call.failure, reports.default_retry()) - self.token.spent, 1)
+            return max(
+                1 + retries.further_attempts(self.call.failure, Settings.read().default_retry) - self.token.spent, 1
+            )
         return self.notes.retries or None
 
     @property
