@@ -6,5 +6,5 @@ app_name = "errorcodes"
 urlpatterns = [
     path("", CodeList.as_view(), name="list"),
     # Any text matches, so that what is not a number gets the error body too.
-    path("<str:code>/", CodeDetail.as_view(), name="detail"),
+    path("<path:code>/", CodeDetail.as_view(), name="detail"),
 ]

@@ -6,8 +6,9 @@ from django.contrib import admin
 
 from flows import models
 from flows.admin import bulk, controls, definitions, editor, instances, migration, overview, tasks, trouble
-from flows.admin.base import PAUSE, PUBLISH, VIEW_ANY, VIEW_DEFINITIONS, VIEW_INCIDENTS, VIEW_INSTANCES, Pages
+from flows.admin.base import VIEW_ANY, Pages
 from flows.admin.mixin import FlowAdminMixin
+from flows.operations.permissions import PAUSE, PUBLISH, VIEW_DEFINITIONS, VIEW_INCIDENTS, VIEW_INSTANCES
 
 __all__ = ["FlowAdminMixin", "register"]
 

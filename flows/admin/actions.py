@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -12,8 +11,7 @@ from django.utils.translation import ngettext_lazy
 from flows.admin.base import Visit
 from flows.admin.lists import Listing
 from flows.language.graph import Call, Decision, Fork, Node
-from flows.operations import interventions, reruns
-from flows.operations.base import Report
+from flows.operations import actions
 
 if TYPE_CHECKING:
     from django.utils.functional import _StrOrPromise as Text
@@ -21,32 +19,30 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, kw_only=True)
 class Action:
-    key: str
+    does: actions.Action
     title: Text
-    permission: str
-    operation: Callable[..., Report]
     #: Both take `count`, to choose the plural, and `number`, to show.
     question: Text
     outcome: Text
     effect: Text
     is_drastic: bool = False
 
+    @property
+    def key(self) -> str:
+        return self.does.name
+
 
 _ACTIONS = (
     Action(
-        key="retry",
+        does=actions.RETRY,
         title=_("Retry now"),
-        permission="retry_incident",
-        operation=interventions.retry,
         question=ngettext_lazy("Retry %(number)s step?", "Retry %(number)s steps?", "count"),
         outcome=ngettext_lazy("Queued %(number)s retry.", "Queued %(number)s retries.", "count"),
         effect=_("Each is queued for a worker, under the same idempotency key. A stalled step gets its attempts anew."),
     ),
     Action(
-        key="skip",
+        does=actions.SKIP,
         title=_("Skip the step"),
-        permission="skip_incident",
-        operation=interventions.skip,
         question=ngettext_lazy("Skip %(number)s step?", "Skip %(number)s steps?", "count"),
         outcome=ngettext_lazy(
             "Skipped %(number)s step, and queued what follows.",
@@ -57,10 +53,8 @@ _ACTIONS = (
         is_drastic=True,
     ),
     Action(
-        key="route",
+        does=actions.ROUTE,
         title=_("Take the error route"),
-        permission="route_incident",
-        operation=interventions.take_error_route,
         question=ngettext_lazy(
             "Send %(number)s step down its error route?", "Send %(number)s steps down their error routes?", "count"
         ),
@@ -69,10 +63,8 @@ _ACTIONS = (
         is_drastic=True,
     ),
     Action(
-        key="rerun",
+        does=actions.RERUN,
         title=_("Run again"),
-        permission="rerun_processinstance",
-        operation=reruns.rerun,
         question=ngettext_lazy(
             "Run %(number)s instance again from its failed step?",
             "Run %(number)s instances again from their failed steps?",
@@ -87,10 +79,8 @@ _ACTIONS = (
         ),
     ),
     Action(
-        key="cancel",
+        does=actions.CANCEL,
         title=_("Cancel instance"),
-        permission="cancel_processinstance",
-        operation=interventions.cancel,
         question=ngettext_lazy("Cancel %(number)s instance?", "Cancel %(number)s instances?", "count"),
         outcome=ngettext_lazy("Cancelled %(number)s instance.", "Cancelled %(number)s instances.", "count"),
         effect=_("Its tasks, timers, retries and incidents end with it. The record stays. This cannot be undone."),
@@ -101,7 +91,7 @@ ACTIONS = {action.key: action for action in _ACTIONS}
 
 
 def allowed(visit: Visit, listing: Listing) -> list[Action]:
-    return [ACTIONS[key] for key in listing.actions if visit.may(ACTIONS[key].permission)]
+    return [ACTIONS[key] for key in listing.actions if visit.may(ACTIONS[key].does.permission)]
 
 
 def fitting(step: Node | None) -> tuple[str, ...]:

@@ -16,17 +16,13 @@ from django.utils.translation import gettext as _
 
 from errorcodes import EngineError
 from flows.models.base import alias
+from flows.operations.permissions import PAUSE, PUBLISH, VIEW_DEFINITIONS, VIEW_INCIDENTS, VIEW_INSTANCES
 
 if TYPE_CHECKING:
     ModelAdmin = admin.ModelAdmin[Any]
 else:
     ModelAdmin = admin.ModelAdmin
 
-VIEW_INCIDENTS = "view_incident"
-VIEW_INSTANCES = "view_processinstance"
-VIEW_DEFINITIONS = "view_processdefinition"
-PUBLISH = "publish_processdefinition"
-PAUSE = "pause_processdefinition"
 VIEW_ANY = (VIEW_INCIDENTS, VIEW_INSTANCES, VIEW_DEFINITIONS)
 
 
@@ -39,7 +35,7 @@ class Visit:
 
     def may(self, *permissions: str) -> bool:
         """Whether the user has any of them."""
-        return any(self.user.has_perm(f"flows.{permission}") for permission in permissions)
+        return any(self.user.has_perm(permission) for permission in permissions)
 
     def require(self, *permissions: str) -> None:
         if not self.may(*permissions):

@@ -15,11 +15,13 @@ from django.utils.translation import gettext_lazy, ngettext
 from errorcodes import EngineError
 from flows.admin import causes, records
 from flows.admin.actions import ACTIONS, Action
-from flows.admin.base import VIEW_INCIDENTS, VIEW_INSTANCES, Visit
+from flows.admin.base import Visit
 from flows.admin.paging import LARGEST_ID, number
 from flows.admin.selection import BadSelection, Selection, refusing_bad_selections
 from flows.models import ProcessInstance, clock
+from flows.operations.actions import Reach
 from flows.operations.base import REASON_LENGTH, Progress, Report
+from flows.operations.permissions import VIEW_INCIDENTS, VIEW_INSTANCES
 
 _SHOWN = 5
 _LATEST_MOMENT = 2**35
@@ -54,7 +56,7 @@ def count_now(rows: QuerySet[Any]) -> dict[str, Any]:
 def act(visit: Visit) -> HttpResponse:
     action = ACTIONS.get(visit.request.GET.get("action", ""))
     if action:
-        visit.require(action.permission)
+        visit.require(action.does.permission)
     selection = Selection.chosen(visit)
     if action is None or action.key not in selection.listing.actions:
         raise BadSelection(_("That action does not apply to this list."))
@@ -66,7 +68,7 @@ def act(visit: Visit) -> HttpResponse:
             return HttpResponseRedirect(visit.request.get_full_path())
         count = form.cleaned_data["count"]
     else:
-        counted = count_now(selection.rows())
+        counted = count_now(_subjects(action, selection.rows()))
         form, count = Confirmation(initial=counted), counted["count"]
     if not count:
         visit.say(_("There is nothing there that this applies to."), messages.INFO)
@@ -81,15 +83,22 @@ def act(visit: Visit) -> HttpResponse:
         effect=action.effect,
         button=action.title,
         is_drastic=action.is_drastic,
-        **_examples(visit, selection, count),
+        **_examples(visit, action, selection, count),
     )
 
 
+def _subjects(action: Action, rows: QuerySet[Any]) -> QuerySet[Any]:
+    """For an action on whole instances, the newest of each instance's rows stands for it."""
+    if rows.model is ProcessInstance or action.does.reach is Reach.FAILING_PATHS:
+        return rows
+    return rows.filter(pk__in=rows.order_by().values("instance_id").annotate(newest=Max("pk")).values("newest"))
+
+
 def _carry_out(visit: Visit, action: Action, selection: Selection, form: Confirmation) -> HttpResponse:
-    rows = form.rows(selection)
+    rows = _subjects(action, form.rows(selection))
 
     def operate(progress: Progress) -> Report:
-        return action.operation(rows, by=visit.user, reason=form.cleaned_data["reason"], progress=progress)
+        return action.does.run(rows, by=visit.user, reason=form.cleaned_data["reason"], progress=progress)
 
     return apply(visit, rows, form.cleaned_data["count"], operate, action.outcome)
 
@@ -127,11 +136,11 @@ def tell(visit: Visit, report: Report, outcome: Any) -> None:
         visit.say(text % {"number": number(count), "why": why}, messages.WARNING)
 
 
-def _examples(visit: Visit, selection: Selection, count: int) -> dict[str, Any]:
+def _examples(visit: Visit, action: Action, selection: Selection, count: int) -> dict[str, Any]:
     of_instances = selection.model is ProcessInstance
     if not visit.may(VIEW_INSTANCES if of_instances else VIEW_INCIDENTS):
         return {}
-    first = list(selection.rows().order_by("-pk")[:_SHOWN])
+    first = list(_subjects(action, selection.rows()).order_by("-pk")[:_SHOWN])
     if of_instances:
         links, groups = list(records.links(visit, first).values()), []
     else:

@@ -39,7 +39,7 @@ class Cause:
         """Only the harmless action is one click away."""
         visit, listing = self.selection.visit, self.selection.listing
         action = actions.ACTIONS[listing.actions[0]]
-        if action.is_drastic or self.is_held or not visit.may(action.permission):
+        if action.is_drastic or self.is_held or not visit.may(action.does.permission):
             return None
         query = self.selection.query | self.filters
         return {"action": action, "url": visit.errand("act", **query, action=action.key, all=1)}

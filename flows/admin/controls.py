@@ -2,22 +2,19 @@
 
 from __future__ import annotations
 
-from collections import Counter
-
 from django import forms
 from django.contrib import messages
-from django.db.models import Count
 from django.http import Http404, HttpResponse
 from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
 from errorcodes import EngineError
-from flows.admin import lists
-from flows.admin.base import PAUSE, PUBLISH, VIEW_ANY, Visit
+from flows.admin.base import VIEW_ANY, Visit
 from flows.admin.bulk import ReasonForm
 from flows.admin.paging import number
 from flows.models import Pause
 from flows.operations import controls, definitions
+from flows.operations.permissions import PAUSE, PUBLISH
 
 _PERMISSIONS = {"pause": PAUSE, "resume": PAUSE, "close": PAUSE, "off": PUBLISH, "on": PUBLISH}
 
@@ -25,12 +22,7 @@ _PERMISSIONS = {"pause": PAUSE, "resume": PAUSE, "close": PAUSE, "off": PUBLISH,
 def listing(visit: Visit) -> HttpResponse:
     visit.require(*VIEW_ANY, PAUSE)
     pauses = list(Pause.objects.order_by("process", "step", "breaker"))
-    held = Counter(dict(lists.HELD.rows().values_list("breaker").annotate(total=Count("*"))))
-    paused = {pause.breaker for pause in pauses}
-    breakers = [
-        {"breaker": breaker, "held": held[breaker.name], "is_paused": breaker.name in paused}
-        for breaker in controls.all_breakers()
-    ]
+    breakers = list(controls.breaker_statuses().values())
     return visit.render("breakers", "breaker", _("Breakers and pauses"), breakers=breakers, pauses=pauses)
 
 
@@ -84,6 +76,7 @@ def _throw(visit: Visit, do: str, scope: Pause, reason: str) -> None:
         controls.pause(scope.process, scope.step, breaker=scope.breaker, by=visit.user, reason=reason)
         visit.say(_("Paused %s.") % scope)
     elif do == "resume":
+        controls.find_pause(scope.process, scope.step, breaker=scope.breaker)
         queued = controls.resume(scope.process, scope.step, breaker=scope.breaker, by=visit.user)
         text = ngettext(
             "Resumed %(what)s, and queued %(number)s step.", "Resumed %(what)s, and queued %(number)s steps.", queued

@@ -12,10 +12,11 @@ from django.shortcuts import get_object_or_404
 from django.utils.translation import gettext as _
 
 from flows.admin import lists
-from flows.admin.base import PAUSE, PUBLISH, VIEW_DEFINITIONS, Visit
+from flows.admin.base import Visit
 from flows.admin.diagram import drawing, labels
 from flows.admin.selection import Selection
 from flows.models import Pause, ProcessDefinition
+from flows.operations.permissions import MIGRATE, PAUSE, PUBLISH, VIEW_DEFINITIONS
 
 
 def listing(visit: Visit) -> HttpResponse:
@@ -60,7 +61,7 @@ def detail(visit: Visit, object_id: int) -> HttpResponse:
 
 
 def _version(visit: Visit, version: ProcessDefinition, live: Selection, count: int) -> dict[str, Any]:
-    may_migrate = count and not version.is_current and visit.may("migrate_processinstance")
+    may_migrate = count and not version.is_current and visit.may(MIGRATE)
     return {
         "definition": version,
         "live": count,

@@ -11,11 +11,12 @@ from django.shortcuts import get_object_or_404
 from django.utils.translation import gettext as _
 
 from errorcodes import EngineError
-from flows.admin.base import PUBLISH, Visit
+from flows.admin.base import Visit
 from flows.admin.definitions import hunks
 from flows.exceptions import DefinitionError, Problem
 from flows.models import ProcessDefinition
 from flows.operations import definitions
+from flows.operations.permissions import PUBLISH
 
 _BLANK = """processes:
   - name: NewProcess

@@ -11,12 +11,13 @@ from django.shortcuts import get_object_or_404
 from django.utils.translation import gettext as _
 
 from flows.admin import actions, lists, paging, positions, records, trouble
-from flows.admin.base import VIEW_INSTANCES, Visit
+from flows.admin.base import Visit
 from flows.admin.diagram import drawing
 from flows.admin.paging import Total
 from flows.admin.selection import STATES, Selection, refusing_bad_selections
 from flows.models import ProcessDefinition, ProcessInstance, Token
 from flows.models.history import Kind
+from flows.operations.permissions import MIGRATE, VIEW_INSTANCES
 
 _TIMELINE_LENGTH = 200
 _MOST_COUNTED = 10_000
@@ -41,7 +42,8 @@ def listing(visit: Visit) -> HttpResponse:
     definitions = ProcessDefinition.objects.filter(pk__in={row.definition_id for row in page.rows})
     versions = dict(definitions.values_list("pk", "version"))
     steps = defaultdict(list)
-    for pk, step in Token.objects.filter(instance__in=page.rows).order_by("pk").values_list("instance_id", "step"):
+    paths = Token.objects.paths().filter(instance__in=page.rows).order_by("pk")
+    for pk, step in paths.values_list("instance_id", "step"):
         steps[pk].append(step)
     for row in page.rows:
         row.record_link, row.version, row.steps = named[row.pk], versions[row.definition_id], steps[row.pk]
@@ -86,7 +88,7 @@ def detail(visit: Visit, object_id: int) -> HttpResponse:
 
 def _buttons(visit: Visit, instance: ProcessInstance, *, has_paths: bool) -> list[dict[str, Any]]:
     buttons = actions.buttons(visit, lists.INSTANCES, instance.pk, ("cancel",)) if has_paths else []
-    if instance.is_live and not instance.definition.is_current and visit.may("migrate_processinstance"):
+    if instance.is_live and not instance.definition.is_current and visit.may(MIGRATE):
         url = visit.errand("migrate", list=lists.INSTANCES.key, definition=instance.definition_id, id=instance.pk)
         buttons.insert(0, {"action": {"title": _("Migrate")}, "url": url, "is_minor": True})
     return buttons

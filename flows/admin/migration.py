@@ -19,6 +19,7 @@ from flows.models import ProcessDefinition, ProcessInstance, Token
 from flows.models.base import NAME_LENGTH
 from flows.operations import migration
 from flows.operations.base import Progress
+from flows.operations.permissions import MIGRATE
 
 # Django refuses a form of over a thousand fields.
 _MOST_MAPPED = 500
@@ -49,13 +50,13 @@ class MigrationForm(bulk.Confirmation):
 
 @refusing_bad_selections
 def migrate(visit: Visit) -> HttpResponse:
-    visit.require("migrate_processinstance")
+    visit.require(MIGRATE)
     selection = Selection.chosen(visit)
     old = ProcessDefinition.objects.filter(pk=selection.filters.get("definition", 0), is_current=False).first()
     if old is None or selection.model is not ProcessInstance:
         raise BadSelection(_("Choose the instances of one earlier version to migrate."))
     newer = list(ProcessDefinition.objects.filter(name=old.name, version__gt=old.version).order_by("-version"))
-    tokens = Token.objects.filter(instance__in=selection.rows())
+    tokens = Token.objects.paths().filter(instance__in=selection.rows())
     occupied = dict(tokens.values_list("step").annotate(total=Count("*")))
     latest = newer[0].graph.steps
     steps = sorted(old.graph.steps, key=lambda step: (step not in occupied, step in latest))[:_MOST_MAPPED]

@@ -13,12 +13,13 @@ from django.utils.html import format_html_join
 from django.utils.translation import gettext_lazy as _
 
 from errorcodes import coded
-from flows.admin import positions, record_flows, starting
-from flows.admin.base import VIEW_INCIDENTS, VIEW_INSTANCES, ModelAdmin, Visit
+from flows.admin import locking, positions, record_flows, starting
+from flows.admin.base import ModelAdmin, Visit
 from flows.exceptions import DeleteRefused
 from flows.hooks.deletes import refusal
 from flows.models import ProcessInstance
 from flows.models.base import atomic
+from flows.operations.permissions import RETRY, START, VIEW_INCIDENTS, VIEW_INSTANCES
 
 if TYPE_CHECKING:
     _Base = ModelAdmin
@@ -66,11 +67,48 @@ class FlowAdminMixin(_Base):
         return pills or self.get_empty_value_display()
 
     def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> Any:
-        written = record_flows.written_fields(request, self.model, adding=obj is None)
+        return list(dict.fromkeys([*super().get_readonly_fields(request, obj), *self._locked_in_form(request, obj)]))
+
+    def get_fields(self, request: HttpRequest, obj: Any = None) -> Any:
+        # A locked field is both in the form and read-only, and the admin would list it for each.
+        fields = list(super().get_fields(request, obj))
+        return [name for place, name in enumerate(fields) if name not in fields[:place]]
+
+    def get_prepopulated_fields(self, request: HttpRequest, obj: Any = None) -> Any:
+        locked = self._locked_in_form(request, obj)
+        return {
+            name: sources
+            for name, given in super().get_prepopulated_fields(request, obj).items()
+            if name not in locked and (sources := [source for source in given if source not in locked])
+        }
+
+    def get_form(self, request: HttpRequest, obj: Any = None, change: bool = False, **kwargs: Any) -> Any:
+        form = super().get_form(request, obj, change, **kwargs)
+        return self._locking(request, form, self._locked_in_form(request, obj), self.form)
+
+    def get_changelist_formset(self, request: HttpRequest, **kwargs: Any) -> Any:
+        locked = [name for name in self._locked(request, adding=False) if name in self.list_editable]
+        kwargs["exclude"] = [*(kwargs.get("exclude") or ()), *locked]
+        formset: Any = super().get_changelist_formset(request, **kwargs)
+        formset.form = self._locking(request, formset.form, locked, formset.form)
+        return formset
+
+    def _locked(self, request: HttpRequest, *, adding: bool) -> list[str]:
+        written = record_flows.written_fields(request, self.model, adding=adding)
+        return [name for name in written if name not in self.flow_editable_fields]
+
+    def _locked_in_form(self, request: HttpRequest, obj: Any) -> list[str]:
         # The admin shows every read-only field, even one that it was told to leave out.
         hidden = self.get_exclude(request, obj) or getattr(getattr(self.form, "_meta", None), "exclude", None) or ()
-        locked = [name for name in written if name not in (*self.flow_editable_fields, *hidden)]
-        return list(dict.fromkeys([*super().get_readonly_fields(request, obj), *locked]))
+        return [name for name in self._locked(request, adding=obj is None) if name not in hidden]
+
+    def _locking(self, request: HttpRequest, form: Any, names: list[str], declaring: Any) -> Any:
+        fields = {
+            name: declaring.declared_fields.get(name) or self.formfield_for_dbfield(column, request)
+            for column in self.opts.concrete_fields
+            if (name := column.name) in names
+        }
+        return locking.with_locked_fields(form, {name: field for name, field in fields.items() if field})
 
     def render_change_form(self, request: HttpRequest, context: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
         response: Any = super().render_change_form(request, context, *args, **kwargs)
@@ -88,13 +126,13 @@ class FlowAdminMixin(_Base):
                 {"instance": instance, "positions": here[instance.pk], "ending": endings.get(instance.pk)}
                 for instance in instances
             ],
-            "flows_hides_causes": not visit.may(VIEW_INCIDENTS, VIEW_INSTANCES, "retry_incident"),
+            "flows_hides_causes": not visit.may(VIEW_INCIDENTS, VIEW_INSTANCES, RETRY),
         }
         response.template_name = "admin/flows/record_form.html"
         return response
 
     def has_start_flow_permission(self, request: HttpRequest) -> bool:
-        return Visit(self.admin_site, request).may(starting.PERMISSION)
+        return Visit(self.admin_site, request).may(START)
 
     @admin.action(permissions=["start_flow"], description=_("Start a process for the selected %(verbose_name_plural)s"))
     def start_flow(self, request: HttpRequest, queryset: QuerySet[Any]) -> HttpResponse | None:

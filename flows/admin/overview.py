@@ -11,12 +11,13 @@ from django.utils.translation import gettext as _
 import errorcodes
 from flows import conf
 from flows.admin import causes, lists, trouble
-from flows.admin.base import VIEW_ANY, VIEW_INCIDENTS, VIEW_INSTANCES, Visit
+from flows.admin.base import VIEW_ANY, Visit
 from flows.admin.selection import Selection
 from flows.admin.wording import span
 from flows.models import Breaker, Pause, ProcessDefinition, clock
 from flows.models.instances import Activity
 from flows.operations import health, overview
+from flows.operations.permissions import VIEW_INCIDENTS, VIEW_INSTANCES
 
 _HOURS = 24
 _CHART_HEIGHT = 30

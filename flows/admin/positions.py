@@ -42,7 +42,7 @@ class Position:
 def of(visit: Visit, instances: Sequence[ProcessInstance]) -> dict[int, list[Position]]:
     """By instance id. Each instance comes with its definition loaded."""
     graphs = {instance.pk: instance.graph for instance in instances}
-    tokens = Token.objects.filter(instance_id__in=graphs).defer("report", "data")
+    tokens = Token.objects.paths().filter(instance_id__in=graphs).defer("report", "data")
     incidents = dict(Incident.objects.open().filter(instance_id__in=graphs).values_list("visit", "pk"))
     open_tasks = UserTask.objects.open().filter(instance_id__in=graphs).select_related("assignee", "group")
     tasks = {task.visit: task for task in open_tasks}

@@ -18,16 +18,14 @@ from flows.language.graph import Notify
 from flows.models import ProcessDefinition, ProcessInstance
 from flows.models.base import connection
 from flows.models.instances import Activity, key_of
-from flows.registry import concrete, registry
+from flows.registry import labels_of, registry
 
 _LATEST = "_flows_latest"
 _WRITTEN = "_flows_written"
 
 
 def instances_over(model: type[Model]) -> QuerySet[ProcessInstance]:
-    table = concrete(model)
-    labels = [each._meta.label_lower for each in (table, *table._meta.get_parent_list())]
-    return ProcessInstance.objects.filter(record_model__in=labels)
+    return ProcessInstance.objects.filter(record_model__in=labels_of(model))
 
 
 def attach(model: type[Model], records: Iterable[Model]) -> None:

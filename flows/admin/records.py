@@ -16,6 +16,8 @@ from flows.admin.base import ModelAdmin, Visit
 from flows.models import ProcessInstance
 from flows.models.base import rows_of
 from flows.models.instances import key_of
+from flows.operations import permissions
+from flows.operations.records import for_naming, name_of, plainly_keyed
 from flows.registry import concrete, registry
 
 
@@ -37,9 +39,9 @@ def links(visit: Visit, instances: Iterable[ProcessInstance]) -> dict[int, Recor
         model = registry.models[label].model if label in registry.models else None
         visible = _visible(visit, model, {member.record_key for member in members}) if model else {}
         kind = capfirst(model._meta.verbose_name) if model else label
+        has_plain_key = label in plainly_keyed()
         for member in members:
-            # A key that is not a mere number may itself say something, as an address or an account's name does.
-            key = f" #{member.record_key}" if model and model._meta.auto_field else ""
+            key = f" #{member.record_key}" if has_plain_key else ""
             found[member.pk] = visible.get(member.record_key) or RecordLink(f"{kind}{key}" or str(member))
     return found
 
@@ -68,8 +70,7 @@ def _admin_of(visit: Visit, model: type[Model]) -> ModelAdmin | None:
 def may_view(visit: Visit, model: type[Model]) -> bool:
     if admin := _admin_of(visit, model):
         return admin.has_view_or_change_permission(visit.request)
-    meta = model._meta
-    return any(visit.user.has_perm(f"{meta.app_label}.{verb}_{meta.model_name}") for verb in ("view", "change"))
+    return permissions.may_view(visit.user, model)
 
 
 def _visible(visit: Visit, model: type[Model], keys: set[str]) -> dict[str, RecordLink]:
@@ -77,20 +78,20 @@ def _visible(visit: Visit, model: type[Model], keys: set[str]) -> dict[str, Reco
         return {}
     admin = _admin_of(visit, model)
     rows = (admin.get_queryset(visit.request) if admin else rows_of(model)).filter(pk__in=keys).order_by()
-    relations = [field.name for field in model._meta.concrete_fields if field.is_relation]
-    if relations and not rows.query.deferred_loading[0]:
-        # A record's name often reads a related row.
-        rows = rows.select_related(*relations)
     return {
-        key_of(row): RecordLink(str(row), _address(visit, row) if admin else "", is_visible=True)
-        for row in rows
+        key_of(row): RecordLink(name(row), _address(visit, row) if admin else "", is_visible=True)
+        for row in for_naming(rows)
         if admin is None or admin.has_view_or_change_permission(visit.request, row)
     }
 
 
+def name(row: Model) -> str:
+    return name_of(row) or f"{capfirst(row._meta.verbose_name)} #{row.pk}"
+
+
 def _address(visit: Visit, row: Model) -> str:
-    name = f"admin:{row._meta.app_label}_{row._meta.model_name}_change"
+    page = f"admin:{row._meta.app_label}_{row._meta.model_name}_change"
     try:
-        return reverse(name, args=[quote(row.pk)], current_app=visit.site.name)
+        return reverse(page, args=[quote(row.pk)], current_app=visit.site.name)
     except NoReverseMatch:
         return ""

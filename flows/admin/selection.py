@@ -13,12 +13,15 @@ from django.http import HttpResponse, HttpResponseRedirect
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
+from flows import conf
 from flows.admin import lists, records
 from flows.admin.base import Visit
 from flows.admin.paging import LARGEST_ID
 from flows.models import Incident, ProcessInstance, Token, clock
 from flows.models.base import NAME_LENGTH
-from flows.models.instances import Activity
+from flows.models.instances import Activity, InstanceQuerySet
+from flows.operations import actions
+from flows.operations.records import plainly_keyed
 
 _DAY = 86_400
 PERIODS = {"1": gettext_lazy("Last day"), "7": gettext_lazy("Last week"), "all": gettext_lazy("Any time")}
@@ -114,16 +117,22 @@ class Selection:
             # The day bounds the list. Ticked rows need no bound.
             filters = {"days": "1" if self.ids is None else "all"} | filters
         for name, value in filters.items():
-            rows = rows.filter(self._condition(name, value))
-        if self.model is ProcessInstance and self.purpose == "cancel":
-            rows = rows.filter(pk__in=Token.objects.values("instance_id"))
-        elif self.model is ProcessInstance and self.purpose == "rerun":
-            rows = rows.filter(activity=Activity.COMPLETED, pk__in=lists.ROUTED.rows().values("instance_id"))
+            rows = self._narrowed(rows, name, value)
+        if isinstance(rows, InstanceQuerySet) and self.purpose == "cancel":
+            rows = rows.unfinished()
+        elif isinstance(rows, InstanceQuerySet) and self.purpose == "rerun":
+            rows = actions.routed(rows)
         return rows if self.ids is None else rows.filter(pk__in=self.ids)
 
     def as_counted(self, highest: int, moment: float) -> QuerySet[Any]:
         """The rows that a confirmation counted then, less those that have changed since."""
         rows = self.rows().filter(pk__lte=highest)
+        # Time alone brings a row onto these two lists.
+        late = moment - conf.seconds(conf.setting("OVERDUE_AFTER"))
+        if self.listing is lists.OVERDUE:
+            rows = rows.filter(Q(due__lt=late) | Q(blocked_since__lt=late))
+        elif self.listing is lists.UNFETCHED:
+            rows = rows.filter(since__lt=late)
         if self.model is Token:
             return rows.filter(since__lte=moment)
         if self.model is Incident:
@@ -131,8 +140,15 @@ class Selection:
         if self.purpose == "rerun":
             return rows.filter(ended_at__lte=clock.moment(moment))
         if self.filters.get("state", "live") != "live" or "step" in self.filters:
-            return rows.filter(~Exists(Token.objects.filter(instance=OuterRef("pk"), since__gt=moment)))
+            return rows.filter(~Exists(Token.objects.paths().filter(instance=OuterRef("pk"), since__gt=moment)))
         return rows
+
+    def _narrowed(self, rows: QuerySet[Any], name: str, value: Any) -> QuerySet[Any]:
+        if isinstance(rows, InstanceQuerySet) and name == "state":
+            return rows.with_activity(value)
+        if isinstance(rows, InstanceQuerySet) and name == "step":
+            return rows.with_token(step=value)
+        return rows.filter(self._condition(name, value))
 
     def _condition(self, name: str, value: Any) -> Q:
         of_instances = self.model is ProcessInstance
@@ -145,17 +161,14 @@ class Selection:
             return found if of_instances else Q(instance__in=ProcessInstance.objects.filter(found))
         if name == "days" and self.listing is lists.ROUTED:
             return Q() if value == "all" else Q(resolved_at__gte=clock.moment(clock.now() - int(value) * _DAY))
-        if name == "state" and of_instances:
-            ended = (Activity.COMPLETED, Activity.CANCELLED)
-            return Q(activity__in=[a for a in Activity if a not in ended]) if value == "live" else Q(activity=value)
-        if name == "step" and of_instances:
-            return Q(pk__in=Token.objects.filter(step=value).values("instance_id"))
         raise BadSelection(_("This list cannot be filtered by %(name)s.") % {"name": name})
 
     def _search(self, text: str) -> Q:
-        # A business key is one of the record's fields, so it finds only what the user may view.
+        # A business key is one of the record's fields, as is a key that is not a mere number: they find
+        # only what the user may view.
         viewable = Q(record_model__in=["", *records.viewable_models(self.visit)])
-        found = Q(record_key=text) | (Q(business_key=text) & ~Q(business_key=F("record_key")) & viewable)
+        by_key = Q(record_key=text) & (viewable | Q(record_model__in=plainly_keyed()))
+        found = by_key | (Q(business_key=text) & ~Q(business_key=F("record_key")) & viewable)
         number = text.removeprefix("#")
         return Q(pk=int(number)) if text.startswith("#") and number.isdecimal() else found
 

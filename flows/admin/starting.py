@@ -22,8 +22,8 @@ from flows.models.base import atomic
 from flows.models.instances import LIVE
 from flows.operations import starting
 from flows.operations.base import Report
+from flows.operations.permissions import START
 
-PERMISSION = "start_processinstance"
 _OUTCOME = ngettext_lazy("Queued %(number)s start.", "Queued %(number)s starts.", "count")
 
 
@@ -40,7 +40,7 @@ class StartForm(forms.Form):
 
 
 def start(visit: Visit, records: QuerySet[Any]) -> HttpResponse | None:
-    visit.require(PERMISSION)
+    visit.require(START)
     request, meta = visit.request, records.model._meta
     names = [
         definition.name

@@ -21,14 +21,15 @@ from flows.admin.wording import as_words
 from flows.language.graph import Form, Path
 from flows.models import UserTask
 from flows.operations import tasks
-from flows.records import snapshots
+from flows.operations.permissions import VIEW_TASKS
+from flows.operations.records import last_known
 from flows.records.rows import Rows
 
 _PEOPLE = ("assignee", "group", "claimed_by")
 
 
 def inbox(visit: Visit) -> HttpResponse:
-    sees_all = visit.may("view_usertask")
+    sees_all = visit.may(VIEW_TASKS)
     shows_all = sees_all and "all" in visit.request.GET
     rows = UserTask.objects.open() if shows_all else UserTask.objects.inbox(visit.user)
     page = paging.page_of(visit.request, rows.select_related(*_PEOPLE), oldest_first=True)
@@ -67,12 +68,12 @@ def detail(visit: Visit, object_id: int) -> HttpResponse:
     task = get_object_or_404(UserTask.objects.select_related("instance__definition", *_PEOPLE), pk=object_id)
     is_theirs = UserTask.objects.assigned_to(visit.user).filter(pk=task.pk).exists()
     is_posted = visit.request.method == "POST"
-    if not is_theirs and (is_posted or not visit.may("view_usertask")):
+    if not is_theirs and (is_posted or not visit.may(VIEW_TASKS)):
         raise PermissionDenied
     link = records.links(visit, [task.instance])[task.instance_id]
     may_work = is_theirs and task.state == UserTask.State.OPEN
     # The form's fields are the assignee's to see while the task is open, and otherwise only the record's viewers'.
-    declared, record = task.form, _record_of(task) if may_work or link.is_visible else None
+    declared, record = task.form, last_known(task.instance) if may_work or link.is_visible else None
     may_complete = may_work and task.claimed_by_id in (None, visit.user.pk)
     is_completing = is_posted and "claim" not in visit.request.POST
     form = TaskForm(visit.request.POST if is_completing else None, declared, record if may_complete else None)
@@ -127,14 +128,6 @@ def _is_edited(path: Path, form: TaskForm) -> bool:
     return len(path) == 1 and path[0].name in form.fields
 
 
-def _record_of(task: UserTask) -> Model | None:
-    """After `onDelete`, the record's last values."""
-    instance = task.instance
-    if instance.graph.record and (last_values := instance.memory.get("snapshot")):
-        return snapshots.restore(instance.graph.record.model, last_values)
-    return instance.record
-
-
 def _hops(path: Path) -> list[Any]:
     return [column for column in path if column.is_relation]
 
@@ -145,6 +138,8 @@ def _fact(rows: Rows, record: Model | None, path: Path) -> dict[str, Any]:
         if value is not None:
             value = rows.follow(value, column) if column.is_relation else getattr(value, column.name)
     label = capfirst(" · ".join(str(column.verbose_name) for column in path))
+    if isinstance(value, Model):
+        return {"label": label, "value": records.name(value)}
     if isinstance(value, bool):
         return {"label": label, "value": _("Yes") if value else _("No")}
     return {"label": label, "value": display_for_field(value, path[-1], "-")}

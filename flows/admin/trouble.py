@@ -9,10 +9,11 @@ from django.shortcuts import get_object_or_404
 from django.utils.translation import gettext as _
 
 from flows.admin import actions, causes, lists, paging, records
-from flows.admin.base import VIEW_INCIDENTS, Visit
+from flows.admin.base import Visit
 from flows.admin.paging import Total
 from flows.admin.selection import PERIODS, Selection, refusing_bad_selections
 from flows.models import Incident, ProcessDefinition
+from flows.operations.permissions import VIEW_INCIDENTS, VIEW_TRACEBACKS
 
 _GROUPS = 20
 
@@ -87,5 +88,5 @@ def incident(visit: Visit, object_id: int) -> HttpResponse:
         incident=found,
         buttons=actions.buttons(visit, home, found.pk, (*actions.fitting(step), "rerun", "cancel")) if home else [],
         alike=home and Selection(visit, home).url(group=found.group),
-        traceback=found.traceback if visit.may("view_traceback") else "",
+        traceback=found.traceback if visit.may(VIEW_TRACEBACKS) else "",
     )

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 from django.db.models import QuerySet
@@ -12,31 +11,22 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from flows.api import fields, filters, permissions
+from flows.api import fields, filters
 from flows.api.views import FlowView, operation
-from flows.models import Incident, ProcessInstance, Token
+from flows.models import Incident, ProcessInstance
 from flows.models.incidents import Resolution
-from flows.operations import interventions, reruns
+from flows.models.instances import InstanceQuerySet
+from flows.operations import actions
+from flows.operations.actions import Action, Reach
 from flows.operations.base import REASON_LENGTH, Report
 
-
-@dataclass(frozen=True)
-class Action:
-    name: str
-    run: Callable[..., Report]
-    permission: str
-    description: str
-    #: Whether it is for instances that have ended on an error route, and not for live ones.
-    after_routing: bool = False
-
-
-ACTIONS = [
-    Action("retry", interventions.retry, permissions.RETRY, "Queue the failed step now."),
-    Action("skip", interventions.skip, permissions.SKIP, "Go on as if the failed step were done."),
-    Action("route", interventions.take_error_route, permissions.ROUTE, "Take the failed step's `onError` now."),
-    Action("cancel", interventions.cancel, permissions.CANCEL, "End the instance, with its tasks and timers."),
-    Action("rerun", reruns.rerun, permissions.RERUN, "Run again from the step that took an error route.", True),
-]
+_DESCRIPTIONS = {
+    actions.RETRY: "Queue the failed step now.",
+    actions.SKIP: "Go on as if the failed step were done.",
+    actions.ROUTE: "Take the failed step's `onError` now.",
+    actions.CANCEL: "End the instance, with its tasks and timers.",
+    actions.RERUN: "Run again from the step that took an error route.",
+}
 
 
 class ReasonSerializer(fields.Input):
@@ -74,18 +64,30 @@ class IncidentSelection(Deliberate, filters.IncidentFilter):
     pass
 
 
-def chosen_instances(given: filters.Given, user: Any, after_routing: bool = False) -> QuerySet[ProcessInstance]:
-    """Unless the filter says which, those that the action can apply to: not every one that has ever finished."""
-    if "state" in given or "id" in given:
-        return filters.instances(given, user)
-    if after_routing:
-        routed = Incident.objects.filter(resolution=Resolution.ROUTED).values("instance_id")
-        return filters.instances(given, user).filter(pk__in=routed)
-    return filters.instances({**given, "state": "live"}, user)
+def chosen_instances(given: filters.Given, user: Any) -> InstanceQuerySet:
+    """Unless the filter says which, the live ones: not every one that has ever finished."""
+    return filters.instances(given if _says_which(given) else {**given, "state": "live"}, user)
 
 
-def _chosen_incidents(given: filters.Given, user: Any, after_routing: bool) -> QuerySet[Incident]:
-    return filters.incidents(given, Resolution.ROUTED if after_routing else "open")
+def _says_which(given: filters.Given) -> bool:
+    return "state" in given or "id" in given
+
+
+def _instance_targets(given: filters.Given, user: Any, reach: Reach) -> QuerySet[Any]:
+    at = filters.place(given)
+    if reach is Reach.ROUTED_INSTANCES:
+        # An ended instance is at no step, so these filters mean the failure.
+        ended = filters.instances({key: value for key, value in given.items() if key not in at}, user)
+        return ended if _says_which(given) and not at else actions.routed(ended, **at)
+    instances = filters.instances(given, user)
+    if at and reach is Reach.FAILING_PATHS:
+        # The filter names a path, so an instance's other branches are left alone.
+        return actions.failing_paths(instances, by_id="id" in given, state=given.get("state"), **at)
+    return instances if _says_which(given) else instances.unfinished()
+
+
+def _incident_targets(given: filters.Given, user: Any, reach: Reach) -> QuerySet[Incident]:
+    return filters.incidents(given, user, Resolution.ROUTED if reach is Reach.ROUTED_INSTANCES else "open")
 
 
 def skips_of(report: Report) -> dict[str, Any]:
@@ -94,15 +96,15 @@ def skips_of(report: Report) -> dict[str, Any]:
 
 
 def urls() -> Iterator[URLPattern]:
-    for action in ACTIONS:
-        yield from _urls(action, "instance", ProcessInstance, InstanceSelection, chosen_instances)
-        yield from _urls(action, "incident", Incident, IncidentSelection, _chosen_incidents)
+    for action in _DESCRIPTIONS:
+        yield from _urls(action, "instance", ProcessInstance, InstanceSelection, _instance_targets)
+        yield from _urls(action, "incident", Incident, IncidentSelection, _incident_targets)
 
 
 def _urls(
     action: Action, noun: str, model: Any, selection: type[fields.Query], choose: Callable[..., QuerySet[Any]]
 ) -> Iterator[URLPattern]:
-    name = f"{noun}s_{action.name}"
+    name, description = f"{noun}s_{action.name}", _DESCRIPTIONS[action]
     common: dict[str, Any] = {"needs": [action.permission], "body": ReasonSerializer, "returns": ReportSerializer}
 
     def act(view: FlowView, targets: Any, body: Mapping[str, Any]) -> Response:
@@ -110,19 +112,14 @@ def _urls(
         return view.show(ReportSerializer, {"queued": report.done, **skips_of(report)})
 
     class OnOne(FlowView):
-        @operation(name, description=f"{action.description} A refusal is a 409.", **common)
+        @operation(name, description=f"{description} A refusal is a 409.", **common)
         def post(self, request: Request, id: int, body: Mapping[str, Any]) -> Response:
             return act(self, self.find(model.objects.all(), id), body)
 
     class OnMatching(FlowView):
-        @operation(f"{name}_matching", query=selection, description=f"For each match: {action.description}", **common)
+        @operation(f"{name}_matching", query=selection, description=f"For each match: {description}", **common)
         def post(self, request: Request, query: filters.Given, body: Mapping[str, Any]) -> Response:
-            targets = choose(query, request.user, action.after_routing)
-            at = filters.matching(query, "step", "code")
-            if model is ProcessInstance and at and not action.after_routing and action.run is not interventions.cancel:
-                # The filter names a path, so an instance's other branches are left alone.
-                targets = Token.objects.filter(at, instance__in=targets)
-            return act(self, targets, body)
+            return act(self, choose(query, request.user, action.reach), body)
 
     yield path(f"{noun}s/<int:id>/{action.name}/", OnOne.as_view(), name=f"{noun}-{action.name}")
     yield path(f"{noun}s/{action.name}/", OnMatching.as_view(), name=f"{noun}s-{action.name}")

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
-from django.db.models import Count
 from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
@@ -14,24 +12,11 @@ from rest_framework.response import Response
 from flows.api import fields
 from flows.api.actions import ReasonSerializer
 from flows.api.pages import PageQuery
-from flows.api.permissions import PAUSE, VIEW_DEFINITIONS, VIEW_INCIDENTS
 from flows.api.views import FlowView, operation
 from flows.exceptions import NotFound
-from flows.models import Breaker, Pause, Token
+from flows.models import Pause
 from flows.operations import controls
-
-
-@dataclass(frozen=True)
-class BreakerStatus:
-    breaker: Breaker
-    paused: bool
-    held: int
-
-
-def breaker_statuses() -> dict[str, BreakerStatus]:
-    paused = set(Pause.objects.values_list("breaker", flat=True))
-    held = dict(Token.objects.filter(state=Token.State.HELD).values_list("breaker").annotate(total=Count("*")))
-    return {b.name: BreakerStatus(b, b.name in paused, held.get(b.name, 0)) for b in controls.all_breakers()}
+from flows.operations.permissions import PAUSE, VIEW_DEFINITIONS, VIEW_INCIDENTS
 
 
 class ScopeSerializer(fields.Input):
@@ -62,7 +47,7 @@ class ResumptionSerializer(fields.Output):
 class BreakerSerializer(fields.Output):
     name = serializers.CharField(source="breaker.name")
     open = serializers.BooleanField(source="breaker.is_open")
-    paused = serializers.BooleanField()
+    paused = serializers.BooleanField(source="is_paused")
     held = serializers.IntegerField(help_text="How many steps wait for it to close.")
     failures = serializers.IntegerField(source="breaker.failures", help_text="Failed attempts in a row.")
     message = serializers.CharField(source="breaker.message", allow_blank=True, help_text="Of the latest failure.")
@@ -94,7 +79,7 @@ class Breakers(FlowView):
     @operation("breakers_list", needs=[VIEW_INCIDENTS, PAUSE], returns=fields.results(BreakerSerializer))
     def get(self, request: Request) -> Response:
         """Every breaker, by name."""
-        return self.show_all(BreakerSerializer, list(breaker_statuses().values()))
+        return self.show_all(BreakerSerializer, list(controls.breaker_statuses().values()))
 
 
 class OneBreaker(FlowView):
@@ -112,7 +97,7 @@ class CloseBreaker(FlowView):
         return self.show(BreakerSerializer, _status(name))
 
 
-def _status(name: str) -> BreakerStatus:
-    if status := breaker_statuses().get(name):
+def _status(name: str) -> controls.BreakerStatus:
+    if status := controls.breaker_statuses().get(name):
         return status
     raise NotFound(f"No step names a breaker {name[:100]!r}.")

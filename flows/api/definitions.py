@@ -14,11 +14,11 @@ from rest_framework.response import Response
 from flows import language
 from flows.api import fields, wire
 from flows.api.pages import PageQuery
-from flows.api.permissions import PUBLISH, VIEW_DEFINITIONS
 from flows.api.views import FlowView, operation
 from flows.language.graph import Process
 from flows.models import ProcessDefinition
 from flows.operations import definitions
+from flows.operations.permissions import PUBLISH, VIEW_DEFINITIONS
 
 READERS = [VIEW_DEFINITIONS, PUBLISH]
 

@@ -7,13 +7,14 @@ from collections.abc import Iterable, Mapping
 from datetime import MAXYEAR, MINYEAR, datetime
 from typing import Any
 
+from django.db.models import BigIntegerField
 from django.http import QueryDict
 from drf_spectacular.utils import extend_schema_field, inline_serializer
 from rest_framework import ISO_8601, serializers
 
 from flows.models.base import NAME_LENGTH
 
-LARGEST = 2**63 - 1
+LARGEST = BigIntegerField.MAX_BIGINT
 
 
 class Output(serializers.Serializer[Any]):

@@ -13,6 +13,7 @@ from flows.api.records import visible_labels
 from flows.models import Incident, ProcessDefinition, ProcessInstance
 from flows.models.incidents import IncidentQuerySet, Resolution
 from flows.models.instances import Activity, InstanceQuerySet
+from flows.operations.records import plainly_keyed
 from flows.registry import registry
 
 Given = Mapping[str, Any]
@@ -67,14 +68,13 @@ class IncidentFilter(CommonFilter):
 
 def instances(given: Given, user: Any) -> InstanceQuerySet:
     rows = ProcessInstance.objects.filter(
-        matching(given, "process", "record_model", "record_key", id="pk__in"),
+        matching(given, "process", id="pk__in"),
+        of_record(given, user, through=""),
         between(given, "started"),
         between(given, "ended"),
     )
     state = given.get("state")
-    if state == "live":
-        rows = rows.filter(activity__in=[Activity.RUNNING, Activity.RETRYING, Activity.WAITING, Activity.STALLED])
-    elif state:
+    if state:
         rows = rows.in_state(state)
     elif "process" in given:
         # The index of processes begins with the activity.
@@ -85,14 +85,19 @@ def instances(given: Given, user: Any) -> InstanceQuerySet:
     if "business_key" in given:
         # It is a field of the record, which a filter must not let anyone guess.
         rows = rows.with_business_key(given["business_key"]).filter(record_model__in=visible_labels(user))
-    at = {key: given[key] for key in ("step", "code") if key in given}
+    at = place(given)
     return rows.with_token(**at) if at else rows
 
 
-def incidents(given: Given, usual_state: str = "open") -> IncidentQuerySet:
+def place(given: Given) -> dict[str, Any]:
+    """The filters that are about one path of an instance, or one failure."""
+    return {key: given[key] for key in ("step", "code") if key in given}
+
+
+def incidents(given: Given, user: Any, usual_state: str = "open") -> IncidentQuerySet:
     rows = Incident.objects.filter(
         matching(given, "process", "step", "code", "group", id="pk__in", instance="instance_id"),
-        of_record(given),
+        of_record(given, user),
         between(given, "opened"),
     )
     state = given.get("state", "any" if "id" in given else usual_state)
@@ -107,8 +112,12 @@ def matching(given: Given, *alike: str, **lookups: str) -> Q:
     return Q(**{lookup: given[key] for key, lookup in lookups.items() if key in given})
 
 
-def of_record(given: Given) -> Q:
-    return matching(given, record_model="instance__record_model", record_key="instance__record_key")
+def of_record(given: Given, user: Any, through: str = "instance__") -> Q:
+    found = matching(given, record_model=f"{through}record_model", record_key=f"{through}record_key")
+    if "record_key" in given:
+        # A key that the answer would hide must not be open to guessing either.
+        found &= Q(**{f"{through}record_model__in": [*visible_labels(user), *plainly_keyed()]})
+    return found
 
 
 def between(given: Given, event: str) -> Q:

@@ -12,10 +12,10 @@ from django.utils.duration import duration_iso_string
 from rest_framework import serializers
 
 from flows.api import fields
-from flows.api.permissions import may_view
-from flows.api.records import name_of
 from flows.language.graph import Path
 from flows.models import UserTask
+from flows.operations.permissions import may_view
+from flows.operations.records import last_known, name_of
 from flows.records.rows import Rows
 
 
@@ -49,7 +49,7 @@ def form_of(task: UserTask, user: Any) -> dict[str, Any] | None:
     is_own = UserTask.objects.open().assigned_to(user).filter(pk=task.pk).exists()
     paths = dict(form.fields)
     paths |= {field.name: (field,) for field in form.editable if (field,) not in paths.values()}
-    record, rows, shown = task.instance.record, Rows(), []
+    record, rows, shown = last_known(task.instance), Rows(), []
     for name, path in paths.items():
         if record is not None and (is_own or all(may_view(user, model) for model in _models_along(record, path))):
             editable = len(path) == 1 and path[0] in form.editable

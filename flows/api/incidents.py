@@ -9,11 +9,11 @@ from rest_framework.response import Response
 from errorcodes.entries import is_retryable
 from flows.api import fields, filters
 from flows.api.pages import LARGEST_PAGE, PAGE_SIZE, PageQuery
-from flows.api.permissions import VIEW_INCIDENTS, VIEW_TRACEBACKS, has
 from flows.api.records import RecordField, with_instances
 from flows.api.views import FlowView, operation
 from flows.models import Incident
 from flows.models.incidents import Resolution
+from flows.operations.permissions import VIEW_INCIDENTS, VIEW_TRACEBACKS, has
 
 
 class Retryable(serializers.BooleanField):
@@ -74,7 +74,9 @@ class Incidents(FlowView):
     )
     def get(self, request: Request, query: filters.Given) -> Response:
         """Incidents, newest first."""
-        return self.show_page(IncidentSummarySerializer, with_instances(filters.incidents(query).defer("traceback")))
+        return self.show_page(
+            IncidentSummarySerializer, with_instances(filters.incidents(query, request.user).defer("traceback"))
+        )
 
 
 class OneIncident(FlowView):
@@ -90,4 +92,4 @@ class Groups(FlowView):
     )
     def get(self, request: Request, query: filters.Given) -> Response:
         """The matching incidents grouped by cause, the largest group first."""
-        return self.show_all(IncidentGroupSerializer, filters.incidents(query).groups(query["limit"]))
+        return self.show_all(IncidentGroupSerializer, filters.incidents(query, request.user).groups(query["limit"]))

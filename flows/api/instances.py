@@ -13,18 +13,18 @@ from rest_framework.response import Response
 
 from flows.api import fields, filters
 from flows.api.pages import PageQuery
-from flows.api.permissions import START, VIEW_INSTANCES
-from flows.api.records import RecordField, find_record
+from flows.api.records import RecordField
 from flows.api.views import FlowView, operation
-from flows.exceptions import InvalidInput, NotFound
+from flows.exceptions import InvalidInput
 from flows.models import HistoryEntry, ProcessDefinition, ProcessInstance, Token
 from flows.models.instances import Activity, State
-from flows.operations import definitions, starting
+from flows.operations import definitions, records, starting
+from flows.operations.permissions import START, VIEW_INSTANCES
 
 
 class CurrentStepSerializer(fields.Output):
     step = serializers.CharField()
-    state = fields.one_of("StepState", Token.State.values)
+    state = fields.one_of("StepState", [state for state in Token.State.values if state != Token.State.EVENT])
     since = fields.Moment(source="since_at")
     attempts = serializers.IntegerField(help_text="Failed attempts since the step was reached.")
     code = serializers.IntegerField(allow_null=True, help_text="Of the latest failure.")
@@ -136,7 +136,7 @@ def _with_steps(rows: QuerySet[ProcessInstance]) -> QuerySet[ProcessInstance]:
     # Prefetched and not joined, so that the page's own query keeps a plan on one table.
     related: list[Any] = [
         Prefetch("definition", ProcessDefinition.objects.defer("source", "description")),
-        Prefetch("tokens", Token.objects.defer("report", "data").order_by("pk")),
+        Prefetch("tokens", Token.objects.paths().defer("report", "data").order_by("pk")),
     ]
     return rows.defer("memory").prefetch_related(*related)
 
@@ -149,7 +149,4 @@ def _record(process: str, key: str | None) -> Model | None:
         if graph.defect:
             return None
         raise InvalidInput(f"{process} runs over no record, but was given one.")
-    record = find_record(graph.record.model, key)
-    if record is None:
-        raise NotFound(f"There is no {graph.record.model._meta.verbose_name} with the key {key[:100]!r}.")
-    return record
+    return records.find(graph.record.model, key)

@@ -12,10 +12,10 @@ from django.db.models import Count, Sum
 from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 
-from flows.api.controls import breaker_statuses
 from flows.models import Incident, Pause, Tally, Token, clock
 from flows.models.history import DURATION_BUCKETS
 from flows.models.instances import Activity
+from flows.operations.controls import breaker_statuses
 from flows.operations.health import health
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"

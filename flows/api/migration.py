@@ -12,10 +12,10 @@ from rest_framework.response import Response
 
 from flows.api import fields, filters
 from flows.api.actions import InstanceSelection, ReasonSerializer, Skips, chosen_instances, skips_of
-from flows.api.permissions import MIGRATE
 from flows.api.views import FlowView, operation
 from flows.models import ProcessInstance
 from flows.operations.migration import migrate
+from flows.operations.permissions import MIGRATE
 
 MOST_REFUSALS = 1000
 

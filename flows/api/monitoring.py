@@ -14,11 +14,11 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from flows.api import fields
-from flows.api.permissions import MONITOR, VIEW_INSTANCES
 from flows.api.views import FlowView, operation
 from flows.models import ProcessDefinition
 from flows.operations import overview
 from flows.operations.health import health
+from flows.operations.permissions import MONITOR, VIEW_INSTANCES
 
 WATCHERS = [MONITOR, VIEW_INSTANCES]
 

@@ -2,24 +2,21 @@
 
 from __future__ import annotations
 
-import logging
 from collections import defaultdict
 from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
 
-from django.core.exceptions import ValidationError
-from django.db.models import Model, QuerySet
+from django.db.models import QuerySet
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
 from flows.api.fields import Output
-from flows.api.permissions import may_view
 from flows.models import ProcessInstance
 from flows.models.base import rows_of
+from flows.operations.permissions import may_view
+from flows.operations.records import for_naming, name_of, plainly_keyed
 from flows.registry import registry
-
-logger = logging.getLogger("flows")
 
 
 class VisibleRecords:
@@ -48,7 +45,7 @@ class VisibleRecords:
         return {
             (label, str(record.pk)): name_of(record)
             for label, wanted in keys.items()
-            for record in _with_relations(registry.models[label].model).filter(pk__in=wanted)
+            for record in for_naming(rows_of(registry.models[label].model)).filter(pk__in=wanted)
         }
 
 
@@ -62,31 +59,11 @@ def with_instances(rows: QuerySet[Any]) -> QuerySet[Any]:
     return rows.select_related("instance").defer("instance__vars", "instance__memory")
 
 
-def name_of(row: Model) -> str | None:
-    try:
-        return str(row)
-    except Exception:
-        # The bad data that stalled a record must not also hide the list of stalled records.
-        logger.exception("%s %s has no name: its __str__ failed.", row._meta.label, row.pk)
-        return None
-
-
-def find_record(model: type[Model], key: str) -> Model | None:
-    try:
-        return rows_of(model).filter(pk=model._meta.pk.to_python(key)).first()
-    except (ValidationError, OverflowError):
-        return None
-
-
-def _with_relations(model: type[Model]) -> Any:
-    """A `__str__` often names a related row, which would cost a query for each record."""
-    relations = [field.name for field in model._meta.concrete_fields if getattr(field, "db_constraint", False)]
-    return rows_of(model).select_related(*relations) if relations else rows_of(model)
-
-
 class RecordSerializer(Output):
     model = serializers.CharField(help_text="Such as `billing.invoice`.")
-    key = serializers.CharField(allow_blank=True)
+    key = serializers.CharField(
+        allow_blank=True, allow_null=True, help_text="Null if you may not view its model, unless it is a serial number."
+    )
     name = serializers.CharField(allow_null=True, help_text="Null if it is deleted, or you may not view its model.")
 
 
@@ -95,4 +72,6 @@ class RecordField(serializers.Field[Any, Any, Any, Any]):
     def to_representation(self, value: ProcessInstance) -> dict[str, Any] | None:
         if not value.record_model:
             return None
-        return {"model": value.record_model, "key": value.record_key, "name": self.context["records"].name(value)}
+        records = self.context["records"]
+        key = value.record_key if records.allows(value) or value.record_model in plainly_keyed() else None
+        return {"model": value.record_model, "key": key, "name": records.name(value)}

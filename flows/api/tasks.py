@@ -16,11 +16,11 @@ from rest_framework.response import Response
 from flows.api import fields, filters
 from flows.api.forms import FormSerializer, form_of
 from flows.api.pages import PageQuery
-from flows.api.permissions import VIEW_TASKS, has
 from flows.api.records import RecordField, with_instances
 from flows.api.views import FlowView, operation
 from flows.models import UserTask
 from flows.operations import tasks
+from flows.operations.permissions import VIEW_TASKS, has
 
 
 class TaskSummarySerializer(fields.Output):
@@ -89,7 +89,7 @@ class Tasks(TaskView):
             rows = UserTask.objects.inbox(self.person) if state == "open" else UserTask.objects.assigned_to(self.person)
         rows = rows.filter(
             filters.matching(query, "process", "step", id="pk__in", instance="instance_id"),
-            filters.of_record(query),
+            filters.of_record(query, request.user),
             filters.between(query, "created"),
         )
         rows = rows if state == "any" else rows.filter(state=state)

@@ -24,7 +24,7 @@ from flows.api import wire
 from flows.api.fields import Input, Output, Query
 from flows.api.pages import Pages
 from flows.api.records import VisibleRecords
-from flows.exceptions import NotFound
+from flows.exceptions import MissingCode, NotFound
 from flows.models import ProcessInstance
 
 Row = TypeVar("Row", bound=Model)
@@ -96,12 +96,19 @@ class FlowView(CodedErrorsMixin, APIView):
     def get_permissions(self) -> list[Any]:
         return [import_string(conf.setting("PERMISSION_CLASS"))()]
 
+    def get_authenticate_header(self, request: Any) -> str:
+        # DRF asks only the first class. By default that is the session's, which makes a wrong password a 403.
+        return next(filter(None, (each.authenticate_header(request) for each in self.get_authenticators())), "")
+
     def initial(self, request: Request, *args: Any, **kwargs: Any) -> None:
         # First, because the CSRF check of session authentication reads the body.
         wire.checked_length(request)
         super().initial(request, *args, **kwargs)
 
     def handle_exception(self, exc: Exception) -> Response:
+        if isinstance(exc, MissingCode):
+            # The definition is at odds with the code. That is a refusal, not a crash to log on every call.
+            exc.http_status = 409
         # Under ATOMIC_REQUESTS, DRF dooms whatever transaction is open. Here that is a caller's, such as a TestCase's.
         healthy = [db for db in connections.all(initialized_only=True) if db.in_atomic_block and not db.needs_rollback]
         response = super().handle_exception(exc)

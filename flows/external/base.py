@@ -13,6 +13,7 @@ from errorcodes import OptimisticLockingError
 from errorcodes.rest import exception_handler
 from flows.api.views import FlowView
 from flows.exceptions import ClaimLost, NotPermitted, WrongState
+from flows.operations.permissions import WORK
 
 _TYPES = {400: "InvalidRequestException", 403: "AuthorizationException", 404: "RestException"}
 
@@ -40,11 +41,7 @@ class WorkerView(FlowView):
 
     schema = None
     http_method_names = ["get", "head", "post", "put", "delete"]
-    required_permissions = ("flows.work_processinstance",)
+    required_permissions = (WORK,)
 
     def get_exception_handler(self) -> Callable[..., Response]:
         return camunda_error
-
-    def get_authenticate_header(self, request: Any) -> str:
-        # DRF asks only the first class. By default that is the session's, which makes a wrong password a 403.
-        return next(filter(None, (each.authenticate_header(request) for each in self.get_authenticators())), "")

@@ -10,17 +10,14 @@ from django.core.exceptions import ValidationError
 
 from flows.exceptions import InvalidInput, NotFound
 from flows.management.arguments import name, number
-from flows.models import Incident, ProcessDefinition, ProcessInstance, Token
-from flows.models.incidents import IncidentQuerySet, Resolution
-from flows.models.instances import Activity, InstanceQuerySet, State
-from flows.models.tokens import TokenState
-from flows.operations import definitions
+from flows.models import Incident, ProcessDefinition, ProcessInstance
+from flows.models.incidents import IncidentQuerySet
+from flows.models.instances import Activity, InstanceQuerySet
+from flows.operations import actions, definitions
 from flows.operations.base import Subject
 from flows.registry import registry
 
 _FILTERS = ("process", "step", "code", "group", "state", "record")
-_FAILING = (TokenState.STALLED, TokenState.RETRYING)
-_STUCK = (*_FAILING, TokenState.HELD, TokenState.OFFERED)
 
 
 @dataclass(frozen=True)
@@ -47,25 +44,25 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def failing(options: Namespace) -> Selection:
-    """Stalled and retrying steps. One that only waits is reached by id or by --state, never by accident."""
+    """Stalled and retrying steps. One that only waits is never reached by accident."""
     instances, where = _instances(options), _where(options)
     if options.group is not None:
         return Selection(list(_incidents(options).open().filter(instance__in=instances).only("instance_id", "visit")))
     if options.ids and not where:
         return _of(instances)
-    states = _STUCK if options.ids or options.state else _FAILING
-    paths = Token.objects.filter(instance__in=instances, state__in=states, **where)
+    paths = actions.failing_paths(instances, by_id=bool(options.ids), state=options.state, **where)
     return Selection(list(paths.order_by("pk").only("instance_id", "visit")))
 
 
 def live(options: Namespace, **lookups: Any) -> Selection:
     """`lookups` say which of them the operation applies to. One that is named by id is left for it to refuse."""
-    instances = _instances(options)
-    if options.group is not None:
-        instances = instances.filter(pk__in=_incidents(options).open().values("instance_id"))
-    elif where := _where(options):
-        instances = instances.with_token(**where)
+    instances = _at_place(options)
     return _of(instances if options.ids else instances.live().filter(**lookups))
+
+
+def unfinished(options: Namespace) -> Selection:
+    instances = _at_place(options)
+    return _of(instances if options.ids else instances.unfinished())
 
 
 def routed(options: Namespace) -> Selection:
@@ -73,8 +70,22 @@ def routed(options: Namespace) -> Selection:
     instances = _instances(options)
     if options.ids and options.group is None and not _where(options):
         return _of(instances)
-    failures = _incidents(options).filter(resolution=Resolution.ROUTED)
-    return _of(instances.filter(activity=State.COMPLETED, pk__in=failures.values("instance_id")))
+    group = {} if options.group is None else {"group": options.group}
+    return _of(actions.routed(instances, **_where(options), **group))
+
+
+def _at_place(options: Namespace) -> InstanceQuerySet:
+    instances, where = _instances(options), _where(options)
+    if options.group is not None:
+        return instances.filter(pk__in=_incidents(options).open().values("instance_id"))
+    return instances.with_token(**where) if where else instances
+
+
+BY_REACH = {
+    actions.Reach.FAILING_PATHS: failing,
+    actions.Reach.UNFINISHED_INSTANCES: unfinished,
+    actions.Reach.ROUTED_INSTANCES: routed,
+}
 
 
 def _of(instances: InstanceQuerySet) -> Selection:

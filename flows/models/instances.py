@@ -39,16 +39,33 @@ class Activity(models.TextChoices):
 
 
 LIVE = (State.RUNNING, State.STALLED)
+_RUNNING = (Activity.RUNNING, Activity.RETRYING, Activity.WAITING)
 
 
 class InstanceQuerySet(PrimaryQuerySet["ProcessInstance"]):
     def live(self) -> InstanceQuerySet:
         return self.filter(state__in=LIVE)
 
+    def unfinished(self) -> InstanceQuerySet:
+        """The live ones, and the cancelled ones that have yet to get through their `abortOn` step."""
+        # Naming the activities keeps the query away from the completed instances, which are nearly all.
+        return self.filter(activity__in=[each for each in Activity if each != Activity.COMPLETED]).with_token()
+
+    def stalled_after_abort(self) -> InstanceQuerySet:
+        """Cancelled, and stalled at the `abortOn` step."""
+        incidents = self._related("incidents").open()
+        return self.filter(activity=Activity.CANCELLED, pk__in=incidents.values("instance_id"))
+
+    def with_activity(self, activity: str) -> InstanceQuerySet:
+        """`live` stands for any but the two that end an instance. Whatever needs an operator is `stalled`."""
+        if activity == "live":
+            return self.filter(activity__in=[*_RUNNING, Activity.STALLED])
+        found = self.filter(activity=activity)
+        return found | self.stalled_after_abort() if activity == Activity.STALLED else found
+
     def in_state(self, state: str) -> InstanceQuerySet:
         """`running` takes in `retrying` and `waiting`, which may also be asked for by themselves."""
-        running = (Activity.RUNNING, Activity.RETRYING, Activity.WAITING)
-        return self.filter(activity__in=running if state == State.RUNNING else [state])
+        return self.filter(activity__in=_RUNNING) if state == State.RUNNING else self.with_activity(state)
 
     def with_business_key(self, key: str) -> InstanceQuerySet:
         """Most business keys are the record's key. Only the others have an index of their own."""
@@ -57,11 +74,14 @@ class InstanceQuerySet(PrimaryQuerySet["ProcessInstance"]):
 
     def with_token(self, **lookups: Any) -> InstanceQuerySet:
         """Those with a path that matches: `step=` for where it is, or `code=` for its latest failure there."""
-        tokens = self.model._meta.get_field("tokens").related_model
-        return self.filter(pk__in=rows_of(tokens).filter(**lookups).values("instance_id"))
+        return self.filter(pk__in=self._related("tokens").paths().filter(**lookups).values("instance_id"))
 
     def for_record(self, record: models.Model) -> InstanceQuerySet:
         return self.filter(record_model__in=labels_of(type(record)), record_key=key_of(record))
+
+    def _related(self, name: str) -> Any:
+        model: Any = self.model._meta.get_field(name).related_model
+        return model.objects.all()
 
 
 class ProcessInstance(models.Model):

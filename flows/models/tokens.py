@@ -36,6 +36,10 @@ class TokenState(models.TextChoices):
 
 
 class TokenQuerySet(PrimaryQuerySet["Token"]):
+    def paths(self) -> TokenQuerySet:
+        """Where instances stand: every token but the messengers."""
+        return self.exclude(state=TokenState.EVENT)
+
     def overdue(self) -> TokenQuerySet:
         """Work that a worker should have done by now, or that a locked record has kept it from."""
         limit = _overdue_before()

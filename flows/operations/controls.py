@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import logging
+from dataclasses import dataclass
 from typing import Any
+
+from django.db.models import Count, Q
 
 from errorcodes import assign_codes
 from flows import signals
@@ -16,6 +19,15 @@ from flows.operations import definitions
 from flows.operations.base import actor_of, checked_reason
 
 logger = logging.getLogger("flows")
+
+
+@dataclass(frozen=True)
+class BreakerStatus:
+    breaker: Breaker
+    is_paused: bool
+    #: How many of its steps wait for it to close, and how many for a pause to be lifted.
+    held: int
+    parked: int
 
 
 @assign_codes()
@@ -66,6 +78,25 @@ def all_breakers() -> list[Breaker]:
     """Every breaker. One that has never seen a failure has no row, and is given as an unsaved, closed one."""
     stored = {breaker.name: breaker for breaker in Breaker.objects.all()}
     return [stored.get(name) or Breaker(name=name) for name in sorted(breaker_names())]
+
+
+def breaker_statuses() -> dict[str, BreakerStatus]:
+    paused = set(Pause.objects.values_list("breaker", flat=True))
+    held, parked = Q(state=Token.State.HELD), Q(state=Token.State.PAUSED)
+    totals = Token.objects.filter(held | parked).values_list("breaker")
+    counts = {
+        name: both for name, *both in totals.annotate(held=Count("pk", filter=held), parked=Count("pk", filter=parked))
+    }
+    return {b.name: BreakerStatus(b, b.name in paused, *counts.get(b.name, (0, 0))) for b in all_breakers()}
+
+
+@assign_codes()
+def find_pause(process: str = "", step: str = "", *, breaker: str = "") -> Pause:
+    scope = _scope(process, step, breaker)
+    if found := Pause.objects.filter(**scope).first():
+        return found
+    others = ", ".join(map(str, Pause.objects.order_by("pk"))) or "nothing"
+    raise NotFound(f"There is no pause of {Pause(**scope)}. Paused now: {others}.")
 
 
 def breaker_names() -> set[str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from flows.engine import cancelling
@@ -16,8 +17,8 @@ from flows.models.incidents import Resolution
 from flows.models.tokens import TokenState
 from flows.operations.base import Progress, Report, Target, Targets, actor_of, checked_reason, for_each
 
-_FAILING = (TokenState.STALLED, TokenState.RETRYING)
-_STUCK = (*_FAILING, TokenState.HELD, TokenState.OFFERED)
+FAILING = (TokenState.STALLED, TokenState.RETRYING)
+_STUCK = (*FAILING, TokenState.HELD, TokenState.OFFERED)
 
 
 def retry(incidents: Targets, *, by: Any = None, reason: str = "", progress: Progress | None = None) -> Report:
@@ -25,7 +26,7 @@ def retry(incidents: Targets, *, by: Any = None, reason: str = "", progress: Pro
     audit = _audit(by, reason)
 
     def act(target: Target) -> None:
-        for token in _tokens(target, _FAILING):
+        for token in _tokens(target, FAILING):
             target.run.note(Kind.RETRIED, token.step, **audit)
             revive(target.run, token)
 
@@ -78,7 +79,8 @@ def cancel(instance: Targets, *, by: Any = None, reason: str = "", progress: Pro
     actor, reason = actor_of(by), checked_reason(reason)
 
     def act(target: Target) -> None:
-        if not _paths(target):
+        # A messenger has no visit, and stands for its instance.
+        if not _paths(replace(target, visit=target.visit or None)):
             raise WrongState("The instance has already ended.")
         cancelling.cancel(target.run, reason, actor=actor)
 
@@ -120,6 +122,9 @@ def _tokens(
 ) -> list[Token]:
     tokens = _paths(target)
     failing = [token for token in tokens if token.state in states]
+    if target.visit is None:
+        # External work that has not failed is in no trouble, so it has to be asked for by its own token.
+        failing = [token for token in failing if token.state != TokenState.OFFERED or token.spent]
     if not failing:
         is_held = any(token.state == TokenState.HELD for token in tokens)
         raise WrongState("It is held by an open breaker." if is_held else "The instance has no failing step.")

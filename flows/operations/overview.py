@@ -10,11 +10,13 @@ from flows.models import ProcessInstance, Tally, clock
 
 
 def activity_counts() -> dict[str, Counter[str]]:
-    """By process, how many instances have each activity. It reads one index and no rows."""
+    """By process, how many instances have each activity. One stalled at its `abortOn` step is cancelled too."""
     counts: dict[str, Counter[str]] = defaultdict(Counter)
     totals = ProcessInstance.objects.values_list("activity", "process").annotate(total=Count("*"))
     for activity, process, count in totals:
         counts[process][activity] = count
+    for process, count in ProcessInstance.objects.stalled_after_abort().values_list("process").annotate(Count("pk")):
+        counts[process][ProcessInstance.Activity.STALLED.value] += count
     return counts
 
 

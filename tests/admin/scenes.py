@@ -8,7 +8,8 @@ from django.contrib.auth.models import Group
 import flows
 from flows.models import Heartbeat
 from flows.testing import advance
-from tests.shop.models import Customer, Invoice, Tenant
+from tests.shop.models import Customer, Invoice, Payment, Tenant
+from tests.support import publish, raises
 
 DELIVERY = """\
 processes:
@@ -169,3 +170,25 @@ def finish_tasks(group, count):
     for task in flows.models.UserTask.objects.inbox(user).order_by("pk")[:count]:
         flows.complete_task(task, user, "approve" if task.form else None)
     advance()
+
+
+def stalled_after_abort(invoice):
+    flows.gate(Invoice, status="failed")(raises(flows.PermanentError("No.")))
+    head = "record: Invoice\nabortOn: {status: [void], then: tidy}"
+    publish("hold wait: after: P1D, next: end", "tidy: setField: status, value: failed", head=head)
+    instance = flows.start("Flow", invoice)
+    advance()
+    invoice.status = "void"
+    invoice.save()
+    advance()
+    return instance
+
+
+def with_messenger(invoice):
+    """An instance whose event has happened, and that no worker has looked at since."""
+    publish("paid wait: onCreate: Payment, via: invoice", "hold wait: after: P1D")
+    instance = flows.start("Flow", invoice)
+    advance()
+    Payment.objects.create(invoice=invoice)
+    assert instance.tokens.filter(state="event").exists()
+    return instance

@@ -4,7 +4,7 @@ import pytest
 from django.db import connection
 
 import flows
-from flows.models import HistoryEntry, Incident, ProcessInstance, Token
+from flows.models import HistoryEntry, Incident, ProcessInstance, Token, clock
 from flows.operations import base
 from flows.testing import advance
 from tests.admin import scenes
@@ -183,3 +183,52 @@ def test_a_bulk_action_commits_as_it_goes_under_atomic_requests(transactional_db
     with connection.execute_wrapper(fail_the_second_chunk):
         assert said(submit()) == ["The disk is full. (code 0)", "It stopped after 2. The rest were left alone."]
     assert states() == ["cancelled", "cancelled", "stalled"]
+
+
+def test_a_messenger_is_shown_as_no_step_and_cancels_its_instance(admin_client, invoice):
+    instance = scenes.with_messenger(invoice)
+    assert len(admin_client.get(url("processinstance_change", instance.pk)).context["positions"]) == 1
+    assert admin_client.get(url("processinstance_changelist")).context["rows"][0].steps == ["paid"]
+    for page in (url("processdefinition_change", instance.definition_id), f"/admin/shop/invoice/{invoice.pk}/change/"):
+        assert admin_client.get(page).status_code == 200
+    with clock.skipping() as skip:
+        skip(3600)
+        response = confirm(admin_client, url("act", list="overdue", action="cancel", all=1))()
+    assert said(response) == ["Cancelled 1 instance."] and states() == ["cancelled"]
+
+
+def test_what_has_become_overdue_since_the_count_is_left_alone(admin_client, invoice):
+    publish("hold wait: after: PT20M", name="Late")
+    publish("hold wait: after: PT1M", name="Early")
+    late, early = flows.start("Late", invoice), flows.start("Early", invoice)
+    advance()
+    with clock.skipping() as skip:
+        skip(1200)
+        submit = confirm(admin_client, url("act", list="overdue", action="cancel", all=1))
+        submit()
+        skip(600)
+        assert said(submit()) == [f"Left 1 alone: {CHANGED}"]
+    assert (fresh(late).state, fresh(early).state) == ("running", "cancelled")
+
+
+def test_cancel_counts_an_instance_once_however_many_branches_stalled(admin_client, invoice, delegate):
+    delegate("call", raises(flows.PermanentError("No.")))
+    branches = (f"{name}: delegate: call, next: join" for name in "ab")
+    publish("both parallel: branches: [a, b], next: end", *branches)
+    flows.start("Flow", invoice)
+    advance()
+    address = url("act", list="stalled", action="cancel", all=1)
+    assert admin_client.get(address).context["title"] == "Cancel 1 instance?"
+    assert said(confirm(admin_client, address)()) == ["Cancelled 1 instance."]
+
+
+def test_a_record_that_cannot_name_itself_is_still_listed(shop, admin_client, monkeypatch):
+    (invoice,) = scenes.mail_outage(shop, 1)
+    monkeypatch.setattr(type(invoice), "__str__", lambda record: record.missing)
+    for page in (url("incident_changelist"), url("processinstance_changelist"), url("act", action="retry", all=1)):
+        assert f"Invoice #{invoice.pk}" in text(admin_client.get(page))
+
+
+def test_resuming_what_is_not_paused_says_so(admin_client):
+    (message,) = said(admin_client.post(url("control", do="resume", process="Flow"), follow=True))
+    assert message.startswith("There is no pause of process Flow.")

@@ -111,7 +111,7 @@ def test_an_open_breaker_is_shown_and_closed(shop, admin_client):
         flows.start("TenantProvisioning", Tenant.objects.create())
     advance(timedelta(minutes=1))
     page = admin_client.get(url("breaker_changelist"))
-    assert "hosting open ConnectionError" in text(page) and page.context["breakers"][0]["held"] == 6
+    assert "hosting open ConnectionError" in text(page) and page.context["breakers"][0].held == 6
     drawn = text(admin_client.get(url("processdefinition_change", current("TenantProvisioning").pk)))
     assert all(note in drawn for note in ("breaker hosting: open", "undo drop_database", "backoff 2x, up to 10 min"))
     shop.down = set()

@@ -1,9 +1,11 @@
 from datetime import timedelta
+from types import ModuleType
 
 import pytest
+from django import forms
 from django.contrib import admin
 from django.contrib.admin.models import LogEntry
-from django.urls import reverse
+from django.urls import path, reverse
 
 import flows
 from flows.admin import FlowAdminMixin
@@ -112,3 +114,52 @@ def test_a_refused_delete_is_a_message(invoice, admin_client):
     flows.cancel(instance)
     admin_client.post(f"{INVOICES}{invoice.pk}/delete/", {"post": "yes"})
     assert not Invoice.objects.exists()
+
+
+@pytest.fixture
+def own_admin(settings):
+    """Serves invoices from an admin with these options."""
+
+    def serve(**options):
+        site, urls = admin.AdminSite(name="own"), ModuleType("urls")
+        site.register(Invoice, type("Admin", (FlowAdminMixin, admin.ModelAdmin), options))
+        urls.urlpatterns = [path("admin/", site.urls)]
+        settings.ROOT_URLCONF = urls
+
+    return serve
+
+
+class ReferenceForm(forms.ModelForm):
+    def __init__(self, *args, **kwargs):
+        super().__init__(*args, **kwargs)
+        self.fields["reference"].required = True
+
+    def clean(self):
+        return self.cleaned_data | {"number": f"{self.cleaned_data['number']}{self.cleaned_data['reference']}"}
+
+
+@pytest.mark.parametrize(
+    ("options", "number"),
+    [
+        ({"prepopulated_fields": {"reference": ["number"]}}, "B-2"),
+        ({"prepopulated_fields": {"number": ["reference"]}}, "B-2"),
+        ({"form": ReferenceForm}, "B-2/kept"),
+    ],
+)
+def test_publishing_a_setter_breaks_no_change_page(invoice, admin_client, own_admin, options, number):
+    own_admin(fields=["number", "reference"], **options)
+    Invoice.objects.update(reference="/kept")
+    publish("stamp: setField: reference, value: done")
+    page = admin_client.get(page_of(invoice))
+    assert "/kept" in text(page) and "id_reference" not in page.context["prepopulated_fields_json"]
+    admin_client.post(page_of(invoice), {"number": "B-2", "reference": "x"})
+    assert Invoice.objects.values_list("number", "reference").get() == (number, "/kept")
+
+
+def test_the_list_edits_nothing_that_flows_write(invoice, admin_client, own_admin):
+    editable = ["number", "status", "failure_message"]
+    own_admin(list_display=["pk", *editable], list_editable=editable)
+    assert admin_client.get(INVOICES).context["cl"].formset[0]["status"].value() == "draft"
+    row = {"form-0-id": invoice.pk, "form-0-number": "B-2", "form-0-status": "paid", "form-0-failure_message": "x"}
+    admin_client.post(INVOICES, row | {"form-TOTAL_FORMS": 1, "form-INITIAL_FORMS": 1, "_save": 1})
+    assert Invoice.objects.values_list(*editable).get() == ("B-2", "draft", "")

@@ -44,7 +44,7 @@ def test_the_manual_lists_every_operation():
 
 def test_nothing_is_open_to_the_public(db):
     for method, address in documented():
-        assert checked(call(Client(), method, address), 403)["type"] == "NotAuthenticated"
+        assert checked(call(Client(), method, address), 401)["type"] == "NotAuthenticated"
 
 
 def test_each_operation_needs_its_own_permission(db):
@@ -69,7 +69,7 @@ def test_a_site_wide_cache_keeps_no_answer(db, settings):
     operator = Client()
     operator.force_authenticate(person("operator", is_superuser=True))
     operator.read("instances/")
-    Client().read("instances/", 403)
+    Client().read("instances/", 401)
 
 
 def test_a_session_needs_its_csrf_token(db):
@@ -88,6 +88,11 @@ def test_the_permission_class_can_be_swapped(stall, settings, address):
     settings.FLOWS = {"PERMISSION_CLASS": f"{__name__}.OnlyFlow"}
     (allowed,), (denied,) = stall(), stall(name="Other")
     Client().read(address.format(allowed.pk))
-    Client().read(address.format(denied.pk), 403)
-    Client().send(f"instances/{denied.pk}/cancel/", status=403)
+    Client().read(address.format(denied.pk), 401)
+    Client().send(f"instances/{denied.pk}/cancel/", status=401)
     assert Client().ids("tasks/") == set()
+
+
+def test_a_wrong_password_is_a_401(db):
+    response = Client().get(ROOT + "instances/", HTTP_AUTHORIZATION="Basic eDp5")
+    assert response.status_code == 401 and response["WWW-Authenticate"].startswith("Basic")

@@ -4,8 +4,9 @@ from django.db import connection
 import flows
 from errorcodes import Code
 from flows.models import Incident, ProcessInstance
-from flows.operations import base, interventions
+from flows.operations import base, interventions, overview
 from flows.testing import advance
+from tests.admin import scenes
 from tests.support import fresh, publish, raises
 
 ROUTED = "retry: {count: 1, every: PT1H}, onError: end"
@@ -156,3 +157,40 @@ def test_a_step_filter_leaves_an_instances_other_branches_alone(api, invoice, de
     advance()
     assert api.send("instances/skip/?step=left") == report(1)
     assert sorted(token.step for token in instance.tokens.all()) == ["both", "right"]
+
+
+@pytest.mark.parametrize("action", ["skip", "route"])
+@pytest.mark.parametrize("query", ["process=Flow", "step=charge", "state=live", "state=live&step=charge"])
+def test_external_work_that_only_waits_is_left_alone(api, invoice, action, query):
+    publish("charge: topic: pay, onError: end", "ship: topic: ship")
+    instance = flows.start("Flow", invoice)
+    advance()
+    assert api.send(f"instances/{action}/?{query}")["queued"] == 0
+    assert api.send(f"instances/{action}/?id={instance.pk}&step=charge") == report(1)
+
+
+def test_a_repeated_skip_spares_the_healthy_step_that_follows(api, invoice, outage):
+    publish("send: delegate: call, retry: {count: 1, every: PT1H}", "ship: topic: ship")
+    instance = flows.start("Flow", invoice)
+    advance()
+    for status in (200, 409):
+        api.send(f"instances/{instance.pk}/skip/", status=status)
+        advance()
+    assert [token.step for token in instance.tokens.all()] == ["ship"]
+
+
+def test_for_a_rerun_the_step_is_the_one_that_failed(api, invoice, delegate):
+    delegate("call", raises(flows.PermanentError("No.")))
+    publish("send: delegate: call, onError: mark, next: end", "mark: setField: status, value: failed")
+    flows.start("Flow", invoice)
+    advance()
+    assert api.send("instances/rerun/?step=mark") == report(0)
+    assert api.send("instances/rerun/?step=send") == report(1)
+
+
+def test_filters_find_a_cancelled_instance_that_is_stalled_at_its_abort_step(api, invoice):
+    instance = scenes.stalled_after_abort(invoice)
+    assert api.ids("instances/", state="stalled") == api.ids("instances/", state="cancelled") == {instance.pk}
+    assert overview.activity_counts()["Flow"] == {"stalled": 1, "cancelled": 1}
+    assert api.send("instances/retry/?process=Flow") == report(1)
+    assert api.send("instances/cancel/?process=Flow") == report(1)

@@ -6,7 +6,9 @@ from django.utils import timezone
 import flows
 from errorcodes import Code
 from flows.models import ProcessInstance
+from flows.models.graphs import digest_of
 from flows.testing import advance
+from tests.admin import scenes
 from tests.api.calls import client_for, person, pks
 from tests.shop.models import Account, Invoice, Tenant
 from tests.support import publish
@@ -150,3 +152,26 @@ def test_a_record_whose_name_fails_is_still_listed(api, stall, monkeypatch):
     stall()
     monkeypatch.setattr(Invoice, "__str__", lambda invoice: invoice.customer.name)
     assert [row["record"]["name"] for row in api.read("incidents/")["results"]] == [None]
+
+
+def test_a_messenger_is_not_a_current_step(api, invoice):
+    steps = api.read(f"instances/{scenes.with_messenger(invoice).pk}/")["steps"]
+    assert [(step["step"], step["state"]) for step in steps] == [("paid", "waiting")]
+
+
+def test_a_text_key_is_for_those_who_may_view_the_record(db):
+    publish("hold wait: after: P1D", head="record: Account")
+    address = f"instances/{flows.start('Flow', Account.objects.create(code='a-1')).pk}/"
+    clerk, viewer = person("clerk", "view_processinstance"), person("viewer", "view_processinstance", "view_account")
+    assert client_for(clerk).read(address)["record"] == {"model": "shop.account", "key": None, "name": None}
+    assert client_for(viewer).read(address)["record"]["key"] == "a-1"
+    assert client_for(clerk).ids("instances/", record_key="a-1") == set()
+    assert len(client_for(viewer).ids("instances/", record_key="a-1")) == 1
+
+
+def test_starting_a_process_whose_model_is_gone_is_a_409(api, invoice):
+    definition = publish("hold wait: after: P1D")
+    definition.source = definition.source.replace("Invoice", "Gone")
+    definition.digest = digest_of(definition.source)
+    definition.save()
+    assert api.send("instances/", {"process": "Flow", "record": invoice.pk}, 409)["code"] == Code.MISSING_CODE

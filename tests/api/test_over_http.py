@@ -145,4 +145,4 @@ def test_a_custom_code_is_retried_if_the_glossary_says_so(approve, monkeypatch, 
 
 def test_an_error_that_is_not_the_engines_has_no_code_and_is_not_retried(approve, task):
     task.group.user_set.update(is_active=False)
-    assert approve().result() == [(403, None)]
+    assert approve().result() == [(401, None)]

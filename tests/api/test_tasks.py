@@ -1,11 +1,12 @@
 import pytest
+from django.contrib.auth.models import Group
 from django.db import connection
 
 import flows
 from errorcodes import Code
 from flows.testing import advance
 from tests.api.calls import APPROVAL, client_for, person
-from tests.support import fresh
+from tests.support import fresh, publish
 
 
 @pytest.fixture
@@ -117,3 +118,13 @@ def test_an_onlooker_sees_only_the_fields_of_models_that_they_may_view(task):
     assert set(fields_of(onlooker.read(f"tasks/{task.pk}/"))) == {"number", "total", "status", "sentAt", "due_date"}
     assert onlooker.send(f"tasks/{task.pk}/complete/", {"action": "approve"}, 403)["code"] == Code.NOT_PERMITTED
     assert fields_of(client_for(person("blind", "view_usertask")).read(f"tasks/{task.pk}/")) == {}
+
+
+def test_the_form_of_a_deleted_record_has_its_last_values(api, invoice):
+    Group.objects.create(name="Audit")
+    forms = "{name: Last, forEntity: Invoice, fields: [number], actions: [ok]}"
+    publish("look userTask: assignee: Audit, form: Last", head="trigger: {onDelete: Invoice}", forms=forms)
+    invoice.delete()
+    advance()
+    (pk,) = api.ids("tasks/")
+    assert [field["value"] for field in api.read(f"tasks/{pk}/")["form"]["fields"]] == [invoice.number]

@@ -8,6 +8,7 @@ import pytest
 import flows
 from flows.models import HistoryEntry, Incident, ProcessInstance
 from flows.testing import advance
+from tests.admin import scenes
 from tests.shop.models import Invoice
 from tests.support import fresh, publish, raises
 
@@ -189,3 +190,16 @@ def test_a_mistaken_migration_is_refused(outage, run, arguments, words):
     publish("deliver: delegate: noop", DONE)
     assert words in run.refused("migrate", *arguments, "-y")
     assert not ProcessInstance.objects.filter(definition__version=2).exists()
+
+
+def test_cancel_reaches_an_instance_that_is_stalled_at_its_abort_step(run, invoice):
+    scenes.stalled_after_abort(invoice)
+    assert run("cancel", "--process", "Flow", "-y") == "Cancelled: 1.\n"
+
+
+def test_an_id_alone_does_not_skip_external_work_that_only_waits(run, invoice):
+    publish("charge: topic: pay")
+    instance = flows.start("Flow", invoice)
+    advance()
+    assert run.refused("skip", instance.pk, "-y") == "Nothing was done."
+    assert run("skip", instance.pk, "--step", "charge", "-y") == "Queued to go on without the step: 1.\n"

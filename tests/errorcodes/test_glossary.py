@@ -66,7 +66,7 @@ def test_the_api(admin_client, declined):
     assert (len(listed), listed[-1]) == (len(errorcodes.Code) + 1, DECLINED)
     assert admin_client.get("/codes/22222/").json() == DECLINED
     assert admin_client.get("/codes/0/").json()["name"] == "FALLBACK"
-    for unknown in ("404", "-1", "deadlock", "9" * 5000):
+    for unknown in ("404", "-1", "deadlock", "1/x", "9" * 5000):
         response = admin_client.get(f"/codes/{unknown}/")
         assert (response.status_code, response.json()["code"]) == (404, None)
 

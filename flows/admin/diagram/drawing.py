@@ -10,7 +10,7 @@ from typing import Any
 from django.db.models import Count
 from django.utils.translation import gettext as _
 
-from flows.admin.base import VIEW_INSTANCES, Visit
+from flows.admin.base import Visit
 from flows.admin.diagram import geometry, labels
 from flows.admin.diagram.shapes import START, Move, Shape
 from flows.admin.paging import number
@@ -18,6 +18,7 @@ from flows.admin.positions import TONES
 from flows.admin.selection import Selection
 from flows.language.graph import Call, Process
 from flows.models import Breaker, Pause, ProcessDefinition, ProcessInstance, Token
+from flows.operations.permissions import VIEW_INSTANCES
 
 _BY_URGENCY = ("stalled", "retrying", "held", "running", "waiting")
 
@@ -32,7 +33,7 @@ def of_instance(instance: ProcessInstance, tokens: list[Token]) -> dict[str, Any
 
 
 def of_definition(visit: Visit, definition: ProcessDefinition, live: Selection) -> dict[str, Any]:
-    tokens = Token.objects.filter(instance__in=live.rows().filter(definition=definition))
+    tokens = Token.objects.paths().filter(instance__in=live.rows().filter(definition=definition))
     counts: dict[str, Counter[str]] = defaultdict(Counter)
     for step, state, count in tokens.values_list("step", "state").annotate(Count("pk")):
         counts[step][TONES[state]] += count

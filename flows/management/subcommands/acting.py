@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from django.core.management.base import CommandError
+from django.db.models import Prefetch
 
 from flows.management import arguments, selection
 from flows.management.selection import Selection
 from flows.management.subcommands.base import Subcommand
 from flows.management.terminal import Column, Terminal, counted
-from flows.models import ProcessInstance
-from flows.operations import interventions, reruns
+from flows.models import ProcessInstance, Token
+from flows.operations import actions
 from flows.operations.base import Report
 
 _PREVIEWED = 10
@@ -29,7 +29,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 def confirm(question: str, chosen: Selection, terminal: Terminal) -> None:
     """`question` has a place for the count."""
     ids = chosen.instance_ids
-    first = ProcessInstance.objects.filter(pk__in=ids[:_PREVIEWED]).order_by("pk").prefetch_related("tokens")
+    paths = Prefetch("tokens", Token.objects.paths())
+    first = ProcessInstance.objects.filter(pk__in=ids[:_PREVIEWED]).order_by("pk").prefetch_related(paths)
     terminal.table(
         "Selected" if len(ids) <= _PREVIEWED else f"The first {_PREVIEWED} selected",
         [Column("Id", is_number=True), *map(Column, ("Process", "State", "At", "Record"))],
@@ -61,8 +62,7 @@ def fail_if_all_refused(report: Report) -> None:
 @dataclass(kw_only=True)
 class Action(Subcommand):
     help: str
-    select: Callable[[Namespace], Selection]
-    operation: Callable[..., Report]
+    action: actions.Action
     question: str
     done: str
 
@@ -70,14 +70,14 @@ class Action(Subcommand):
         add_arguments(parser)
 
     def run(self, options: Namespace, terminal: Terminal) -> None:
-        chosen = self.select(options)
+        chosen = selection.BY_REACH[self.action.reach](options)
         if not chosen.targets:
             terminal.say("No instance matches.")
             return
         if options.interactive:
             confirm(self.question, chosen, terminal)
         with terminal.progress(options.subcommand.title(), len(chosen.targets)) as advance:
-            report = self.operation(
+            report = self.action.run(
                 chosen.targets, by=arguments.actor(options), reason=options.reason, progress=advance
             )
         show_report(self.done, report, terminal)
@@ -87,36 +87,31 @@ class Action(Subcommand):
 ACTIONS = {
     "retry": Action(
         help="Try failing steps again now. A stalled one gets a fresh set of attempts.",
-        select=selection.failing,
-        operation=interventions.retry,
+        action=actions.RETRY,
         question="Retry {}?",
         done="Queued for a retry",
     ),
     "skip": Action(
         help="Go on as if failing steps were done.",
-        select=selection.failing,
-        operation=interventions.skip,
+        action=actions.SKIP,
         question="Skip the failing step of {}?",
         done="Queued to go on without the step",
     ),
     "route": Action(
         help="Give up on failing steps, and take their onError routes.",
-        select=selection.failing,
-        operation=interventions.take_error_route,
+        action=actions.ROUTE,
         question="Send {} down the error route?",
         done="Queued on the error route",
     ),
     "cancel": Action(
         help="End instances, with their tasks, timers, retries and incidents.",
-        select=selection.live,
-        operation=interventions.cancel,
+        action=actions.CANCEL,
         question="Cancel {}? This cannot be undone.",
         done="Cancelled",
     ),
     "rerun": Action(
         help="Run instances that ended on an error route again, from the step that failed.",
-        select=selection.routed,
-        operation=reruns.rerun,
+        action=actions.RERUN,
         question="Run {} again from the failed step?",
         done="Queued to run again",
     ),

@@ -5,7 +5,6 @@ from __future__ import annotations
 from argparse import ArgumentParser, Namespace
 
 from flows import conf, models
-from flows.exceptions import NotFound
 from flows.management import arguments
 from flows.management.subcommands.base import Subcommand
 from flows.management.terminal import Terminal, counted
@@ -35,11 +34,8 @@ class Resume(Subcommand):
 
     def run(self, options: Namespace, terminal: Terminal) -> None:
         scope = _scope(options)
-        lifted = models.Pause.objects.filter(**scope).first()
+        lifted = controls.find_pause(**scope)
         queued = controls.resume(**scope, by=arguments.actor(options))
-        if lifted is None:
-            others = ", ".join(map(str, models.Pause.objects.order_by("pk"))) or "nothing"
-            raise NotFound(f"There is no pause of {models.Pause(**scope)}. Paused now: {others}.")
         terminal.say(f"Resumed {lifted}, and queued {counted(queued, 'step')}.", "green")
 
 

@@ -10,13 +10,14 @@ from typing import Any
 from django.core.exceptions import FieldError, ValidationError
 from django.db.models import Model
 
-from flows.exceptions import InvalidInput, NotFound
+from flows.exceptions import InvalidInput
 from flows.language.graph import Process
 from flows.management import arguments
 from flows.management.subcommands.base import Subcommand
 from flows.management.terminal import Terminal, counted
-from flows.models.base import alias, atomic, rows_of
+from flows.models.base import alias, atomic
 from flows.operations import definitions, starting
+from flows.operations.records import find
 
 
 class Start(Subcommand):
@@ -42,7 +43,7 @@ class Start(Subcommand):
         if options.all or options.where:
             _start_matching(process, options, terminal)
             return
-        records: list[Model | None] = list(dict.fromkeys(_record(process, key) for key in options.keys))
+        records: list[Model | None] = list(dict.fromkeys(find(_model(process), key) for key in options.keys))
         if len(records) > 1 and options.idempotency_key:
             raise InvalidInput("An idempotency key is for one start. Give one record.")
         given, by = _vars(options), arguments.actor(options)
@@ -72,14 +73,6 @@ def _model(process: Process) -> type[Model]:
     if process.record is None:
         raise InvalidInput(process.defect or f"{process.name} runs over no record.")
     return process.record.model
-
-
-def _record(process: Process, key: str) -> Model:
-    model = _model(process)
-    try:
-        return rows_of(model).get(pk=key)
-    except (model.DoesNotExist, ValidationError, ValueError):  # type: ignore[attr-defined]
-        raise NotFound(f"There is no {model._meta.verbose_name} with the key {key!r}.") from None
 
 
 def _vars(options: Namespace) -> dict[str, Any]:

@@ -6,12 +6,11 @@ from argparse import ArgumentParser, Namespace
 from datetime import timedelta
 
 from django.core.management.base import CommandError
-from django.db.models import Count
 
 from flows.management.arguments import name
 from flows.management.subcommands.base import Subcommand
 from flows.management.terminal import Column, Terminal, counted, time_of
-from flows.models import Incident, Pause, ProcessDefinition, Token
+from flows.models import Incident, Pause, ProcessDefinition
 from flows.models.instances import Activity
 from flows.operations import controls, definitions, health, overview
 
@@ -87,7 +86,6 @@ def _show_groups(process: str | None, terminal: Terminal) -> None:
 
 
 def _show_breakers(terminal: Terminal) -> None:
-    held = dict(Token.objects.filter(state=Token.State.HELD).values_list("breaker").annotate(total=Count("*")))
     terminal.table(
         "Breakers",
         [
@@ -101,11 +99,12 @@ def _show_breakers(terminal: Terminal) -> None:
             (
                 breaker.name,
                 "open" if breaker.is_open else "closed",
-                f"{held.get(breaker.name, 0):,}",
+                f"{status.held:,}",
                 time_of(breaker.next_probe_at),
                 breaker.message if breaker.failures else "",
             )
-            for breaker in controls.all_breakers()
+            for status in controls.breaker_statuses().values()
+            for breaker in [status.breaker]
         ),
     )
 
