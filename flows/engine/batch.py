@@ -125,17 +125,17 @@ class Batch:
                 moved.append(run.instance)
             for token in run.tokens:
                 (old_tokens if token.pk else new_tokens).append(token)
-        columns = bulk.columns_of(Token)
-        bulk.delete(Token, self.dropped)
+        columns, writes = bulk.columns_of(Token), bulk.Writes()
+        writes.delete(Token, self.dropped)
         changed = {c for t in old_tokens for c, was in self._loaded[t.pk].items() if t.__dict__.get(c) != was}
-        bulk.update(Token, tuple(column for column in columns if column in changed), old_tokens)
+        writes.update(Token, tuple(column for column in columns if column in changed), old_tokens)
         for token, pk in zip(
             new_tokens, bulk.insert(Token, [bulk.values_of(t, columns) for t in new_tokens]), strict=True
         ):
             token.pk = pk
-        bulk.update(ProcessInstance, _STATE_COLUMNS, moved)
-        bulk.update(ProcessInstance, _ALL_COLUMNS, refilled)
-        self.journal.write()
+        writes.update(ProcessInstance, _STATE_COLUMNS, moved)
+        writes.update(ProcessInstance, _ALL_COLUMNS, refilled)
+        self.journal.write(writes)
         if "holds" in vars(self):
             self.holds.save()
         if not self.in_worker:

@@ -43,10 +43,12 @@ class Journal:
         if signal.receivers:
             self._announcements.append(partial(signal.send_robust, sender, **named))
 
-    def write(self) -> None:
-        bulk.insert(HistoryEntry, self.history)
-        bulk.insert(UserTask, self.tasks)
-        bulk.insert(Tally, self._tally())
+    def write(self, writes: bulk.Writes) -> None:
+        """Sends the batch's other writes along with its own."""
+        writes.insert(HistoryEntry, self.history)
+        writes.insert(UserTask, self.tasks)
+        writes.insert(Tally, self._tally())
+        writes.send()
         for pk, values in zip(bulk.insert(Incident, self.incidents), self.incidents, strict=True):
             if not values.get("resolved_at"):
                 self._announcements.append(partial(raise_alarm, Incident(pk=pk, **values)))

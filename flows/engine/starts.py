@@ -19,8 +19,13 @@ from flows.records import memory
 LONGEST_KEY = 255
 
 
-def create(definition_id: int, process: Process, particulars: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
-    """All or none. Each of `particulars` holds the same columns. Returns the instances' columns, with their ids."""
+def create(
+    definition_id: int, process: Process, particulars: Sequence[Mapping[str, Any]], *, if_current: str = ""
+) -> list[dict[str, Any]]:
+    """All or none. Each of `particulars` holds the same columns. Returns the instances' columns, with their ids.
+
+    On PostgreSQL, `if_current` takes the definition's digest, and creates nothing unless that is current and on.
+    """
     if not particulars:
         return []
     now, database = clock.now(), connection()
@@ -29,9 +34,11 @@ def create(definition_id: int, process: Process, particulars: Sequence[Mapping[s
     started = {"started_at": clock.moment(now)}
     if database.vendor == "postgresql":
         with database.cursor() as cursor:
-            statement = _statement(tuple(common.items()), process.first, tuple(particulars[0]))
+            statement = _statement(tuple(common.items()), process.first, tuple(particulars[0]), if_current)
             cursor.execute(statement, {"given": bulk.to_json(particulars), "now": now})
             ids = sorted(pk for (pk,) in cursor.fetchall())
+        if not ids:
+            return []
     else:
         with atomic(savepoint=False):
             ids = bulk.insert(ProcessInstance, [{**common, **started, **own} for own in particulars])
@@ -42,7 +49,7 @@ def create(definition_id: int, process: Process, particulars: Sequence[Mapping[s
 
 
 @lru_cache(maxsize=256)
-def _statement(common: tuple[tuple[str, Any], ...], first_step: str, own_columns: tuple[str, ...]) -> str:
+def _statement(common: tuple[tuple[str, Any], ...], first_step: str, own_columns: tuple[str, ...], digest: str) -> str:
     """Both inserts as one statement, which needs no transaction around it, with its constants written in."""
     instance = bulk.literals(bulk.defaults_of(ProcessInstance) | dict(common))
     instance |= {column: f"own ->> '{column}'" for column in own_columns}
@@ -51,9 +58,13 @@ def _statement(common: tuple[tuple[str, Any], ...], first_step: str, own_columns
     token = bulk.literals(bulk.defaults_of(Token) | {"step": first_step})
     token |= {"instance_id": "id", "due": "%(now)s", "since": "%(now)s"}
     token["visit"] = "replace(gen_random_uuid()::text, '-', '')"
+    condition = ""
+    if digest:
+        is_it = f"id = {instance['definition_id']} AND digest = '{digest}'"
+        condition = f"WHERE (SELECT is_current AND enabled FROM flows_processdefinition WHERE {is_it})"
     return (
         f"WITH made AS (INSERT INTO flows_processinstance ({', '.join(instance)})"
-        f" SELECT {', '.join(instance.values())} FROM jsonb_array_elements(%(given)s) AS own RETURNING id)"
+        f" SELECT {', '.join(instance.values())} FROM jsonb_array_elements(%(given)s) AS own {condition} RETURNING id)"
         f" INSERT INTO flows_token ({', '.join(token)})"
         f" SELECT {', '.join(token.values())} FROM made RETURNING instance_id"
     )

@@ -24,6 +24,56 @@ _isoformat = lru_cache(maxsize=4)(datetime.isoformat)
 to_json = json.JSONEncoder(default=_isoformat, separators=(",", ":"), check_circular=False).encode
 
 
+class Writes:
+    """Writes to different rows, whose order does not matter. PostgreSQL gets them as one statement, at `send`."""
+
+    def __init__(self) -> None:
+        self._database = connection()
+        self._statements: list[str] = []
+        self._params: list[str] = []
+
+    def insert(self, model: type[Model], rows: Sequence[Values]) -> None:
+        if rows and self._database.vendor == "postgresql":
+            self._statements.append(_insert_statement(model))
+            self._params.append(to_json(rows))
+        else:
+            insert(model, rows)
+
+    def update(self, model: type[Model], columns: Sequence[str], rows: Sequence[Model]) -> None:
+        if not rows or not columns:
+            return
+        database, table = self._database, model._meta.db_table
+        if database.vendor == "postgresql":
+            changes = ", ".join(f'"{column}" = given."{column}"' for column in columns)
+            # The planner cannot see into the JSON. Without the ids spelt out, it reads a middling table whole.
+            self._statements.append(
+                f"UPDATE {table} SET {changes} FROM {_given(model)} AS given"
+                f" WHERE {table}.id = given.id AND {table}.id IN ({id_list(row.pk for row in rows)})"
+            )
+            self._params.append(to_json([values_of(row, ("id", *columns)) for row in rows]))
+            return
+        fields = [_fields(model)[column] for column in columns]
+        changes = ", ".join(f'"{column}" = %s' for column in columns)
+        with database.cursor() as cursor:
+            cursor.executemany(
+                f"UPDATE {table} SET {changes} WHERE id = %s",
+                [[*(f.get_db_prep_save(getattr(row, f.attname), database) for f in fields), row.pk] for row in rows],
+            )
+
+    def delete(self, model: type[Model], ids: Sequence[int]) -> None:
+        if ids and self._database.vendor == "postgresql":
+            self._statements.append(_delete_statement(model, ids))
+        else:
+            delete(model, ids)
+
+    def send(self) -> None:
+        if self._statements:
+            *others, last = self._statements
+            parts = ", ".join(f"write{number} AS ({statement})" for number, statement in enumerate(others))
+            with self._database.cursor() as cursor:
+                cursor.execute(f"WITH {parts} {last}" if others else last, self._params)
+
+
 def insert(model: type[Model], rows: Sequence[Values]) -> list[int]:
     """Insert rows given by column name, with defaults for the rest, and return their ids in order."""
     if not rows:
@@ -32,36 +82,14 @@ def insert(model: type[Model], rows: Sequence[Values]) -> list[int]:
     if database.vendor != "postgresql":
         return [row.pk for row in rows_of(model).bulk_create([model(**values) for values in rows])]
     with database.cursor() as cursor:
-        cursor.execute(_insert_statement(model), [to_json(rows)])
+        cursor.execute(f"{_insert_statement(model)} RETURNING id", [to_json(rows)])
         return [pk for (pk,) in cursor.fetchall()]
-
-
-def update(model: type[Model], columns: tuple[str, ...], rows: Sequence[Model]) -> None:
-    if not rows or not columns:
-        return
-    database, table = connection(), model._meta.db_table
-    with database.cursor() as cursor:
-        if database.vendor == "postgresql":
-            changes = ", ".join(f'"{column}" = given."{column}"' for column in columns)
-            # The planner cannot see into the JSON. Without the ids spelt out, it reads a middling table whole.
-            cursor.execute(
-                f"UPDATE {table} SET {changes} FROM {_given(model)} AS given"
-                f" WHERE {table}.id = given.id AND {table}.id IN ({id_list(row.pk for row in rows)})",
-                [to_json([values_of(row, ("id", *columns)) for row in rows])],
-            )
-        else:
-            fields = [_fields(model)[column] for column in columns]
-            changes = ", ".join(f'"{column}" = %s' for column in columns)
-            cursor.executemany(
-                f"UPDATE {table} SET {changes} WHERE id = %s",
-                [[*(f.get_db_prep_save(getattr(row, f.attname), database) for f in fields), row.pk] for row in rows],
-            )
 
 
 def delete(model: type[Model], ids: Sequence[int]) -> None:
     if ids:
         with connection().cursor() as cursor:
-            cursor.execute(f"DELETE FROM {model._meta.db_table} WHERE id IN ({id_list(ids)})")
+            cursor.execute(_delete_statement(model, ids))
 
 
 def objects(model: type[Row], rows: Sequence[Sequence[Any]]) -> list[Row]:
@@ -143,10 +171,11 @@ def _column_list(model: type[Model]) -> str:
 def _insert_statement(model: type[Model]) -> str:
     defaults = literals({column: value for column, value in defaults_of(model).items() if value is not None})
     values = [f'coalesce("{c}", {defaults[c]})' if c in defaults else f'"{c}"' for c in columns_of(model)]
-    return (
-        f"INSERT INTO {model._meta.db_table} ({_column_list(model)})"
-        f" SELECT {', '.join(values)} FROM {_given(model)} RETURNING id"
-    )
+    return f"INSERT INTO {model._meta.db_table} ({_column_list(model)}) SELECT {', '.join(values)} FROM {_given(model)}"
+
+
+def _delete_statement(model: type[Model], ids: Sequence[int]) -> str:
+    return f"DELETE FROM {model._meta.db_table} WHERE id IN ({id_list(ids)})"
 
 
 def _given(model: type[Model]) -> str:

@@ -22,6 +22,10 @@ def digest_of(source: str) -> str:
     return hashlib.sha256(source.encode()).hexdigest()[:32]
 
 
+def cached(digest: str) -> Process | None:
+    return _cache.get((digest, registry.revision))
+
+
 def graph(digest: str, stored: Callable[[], tuple[str, str]]) -> Process:
     """`stored` gives the process's name and source, and is called only when the graph is not cached."""
     key = digest, registry.revision

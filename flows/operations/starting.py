@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
-from contextlib import nullcontext
 from itertools import islice
 from typing import Any
 
@@ -14,7 +13,7 @@ from errorcodes import assign_codes
 from flows.engine import starts, variables
 from flows.exceptions import InvalidInput, MissingCode, WrongState
 from flows.language.graph import Process
-from flows.models import HistoryEntry, ProcessInstance, StartRequest, bulk
+from flows.models import HistoryEntry, ProcessInstance, StartRequest, bulk, graphs
 from flows.models.base import alias, atomic, connection, rows_of
 from flows.models.definitions import graph_of
 from flows.models.graphs import digest_of
@@ -23,6 +22,9 @@ from flows.operations import definitions
 from flows.operations.base import actor_of
 
 _CHUNK = 2000
+
+#: By process name, the id and digest of the version that was current.
+_last_seen: dict[str, tuple[int, str]] = {}
 
 
 @assign_codes()
@@ -36,11 +38,13 @@ def start(
     idempotency_key: str | None = None,
 ) -> ProcessInstance:
     """A caller who repeats an `idempotency_key` gets the instance that it started the first time."""
+    is_plain = by is None and idempotency_key is None and business_key is None
+    if is_plain and (started := _start_as_last_time(name, record, vars)):
+        return started
     definition_id, process, is_on = _current(name)
     own: dict[str, Any] = {} if vars is None else {"vars": variables.checked(process, vars)}
     key = _key_of(process, record)
-    is_one_write = by is None and idempotency_key is None and not (process.trigger and process.trigger.timestamp_key)
-    with nullcontext() if is_one_write else atomic():
+    with atomic():
         request = None
         if idempotency_key is not None:
             shown = {name: value for name, value in own.get("vars", {}).items() if name not in process.secrets}
@@ -57,9 +61,7 @@ def start(
         if request:
             request.instance_id = values["id"]
             request.save()
-    instance = ProcessInstance(**values)
-    instance._state.adding, instance._state.db = False, alias()
-    return instance
+    return _as_instance(values)
 
 
 @assign_codes()
@@ -86,6 +88,29 @@ def start_many(name: str, queryset: QuerySet[Any], *, by: Any = None) -> int:
     return started
 
 
+def _start_as_last_time(name: str, record: Model | None, vars: Mapping[str, Any] | None) -> ProcessInstance | None:
+    """One statement, which itself checks that the version last seen is still the one. None if it is not."""
+    if name not in _last_seen or connection().vendor != "postgresql":
+        return None
+    definition_id, digest = _last_seen[name]
+    process = graphs.cached(digest)
+    if process is None or process.defect or (process.trigger and process.trigger.timestamp_key):
+        return None
+    try:
+        own: dict[str, Any] = {} if vars is None else {"vars": variables.checked(process, vars)}
+        key = _key_of(process, record)
+    except InvalidInput:
+        return None
+    own |= {} if record is None else starts.keys_of(process, key, record)
+    return next(map(_as_instance, starts.create(definition_id, process, [own], if_current=digest)), None)
+
+
+def _as_instance(values: dict[str, Any]) -> ProcessInstance:
+    instance = ProcessInstance(**values)
+    instance._state.adding, instance._state.db = False, alias()
+    return instance
+
+
 def _current(name: str) -> tuple[int, Process, bool]:
     found = None
     if name.isprintable():
@@ -97,6 +122,7 @@ def _current(name: str) -> tuple[int, Process, bool]:
     if found is None:
         raise definitions.unknown(name)
     definition_id, digest, enabled = found
+    _last_seen[name] = definition_id, digest
     process = graph_of(digest)
     if process.defect:
         raise MissingCode(process.defect)

@@ -19,7 +19,7 @@ from flows.worker import places, wakeups
 logger = logging.getLogger("flows")
 
 #: A claim that is not begun within this goes back, so a slow call holds up no other flow and no record gets old.
-FRESH_SECONDS = 0.1
+FRESH_SECONDS = 0.15
 _TICK = 0.025
 _LOOK_EVERY = 1.0
 

@@ -113,9 +113,9 @@ class _Shift:
         if advanced.instances:
             fitting = advanced.instances * _ADVANCE_SECONDS / advancing
             if self.reported:
-                # Aim at calls that end well before their claims go stale. Most of what an advance costs is the
-                # same for any size, so counting it here would shrink the batch to one when the database is slow.
-                fitting = min(fitting, len(self.reported) * 0.8 * keeper.FRESH_SECONDS / calling)
+                # Aim at a last call that begins well before its claim goes stale. Most of what an advance costs is
+                # the same for any size, so counting it here would shrink the batch to one when the database is slow.
+                fitting = min(fitting, 1 + len(self.reported) * 0.8 * keeper.FRESH_SECONDS / calling)
             _batch_size = max(1, min(int(fitting), size * 2 if is_full else size, _LARGEST_BATCH))
         return bool(advanced.instances)
 

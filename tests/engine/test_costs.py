@@ -7,6 +7,7 @@ from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
 import flows
+from errorcodes import EngineError
 from flows.engine.advance import advance
 from flows.models import Token, clock
 from tests.shop.models import Invoice, Tenant
@@ -40,24 +41,29 @@ def test_a_save_that_nothing_listens_for_adds_a_lock_and_a_look():
 
 
 @postgres_only
-def test_a_start_is_a_look_up_and_one_write(invoice):
+def test_a_start_is_one_statement_and_still_sees_a_new_version(invoice):
     publish(*FLOW)
     flows.start("Flow", invoice)
     with statements() as made:
         flows.start("Flow", invoice)
-    assert len(made) == 2
+    assert len(made) == 1
+    publish(*FLOW[:2], head="record: Invoice\nvars: [{name: added}]")
+    assert flows.start("Flow", invoice).definition.version == 2
+    flows.switch("Flow", on=False)
+    with pytest.raises(EngineError, match="switched off"):
+        flows.start("Flow", invoice)
 
 
 @postgres_only
 @pytest.mark.parametrize("amount", [1, 100])
-def test_a_batch_of_any_size_is_seven_statements(amount):
+def test_a_batch_of_any_size_is_six_statements(amount):
     publish(*FLOW)
     start(1)
     advance(1)
     start(amount)
     with statements() as made:
         assert len(advance(amount).claims) == amount
-    assert len(made) == 7
+    assert len(made) == 6
 
 
 @postgres_only
