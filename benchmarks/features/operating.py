@@ -138,6 +138,8 @@ def start_up(bench: Bench) -> None:
     def set_up(without: set[str]) -> float:
         installed = [app for app in settings.INSTALLED_APPS if app not in {"tests.shop", *without}]
         environment = os.environ | {"TEST_SETTINGS": json.dumps({"INSTALLED_APPS": installed})}
+        # An installed package has its bytecode.
+        environment.pop("PYTHONDONTWRITEBYTECODE", None)
         return milliseconds(lambda: subprocess.check_call([sys.executable, "-c", _SET_UP], env=environment), 9)
 
     show("`django.setup()` without the two apps", set_up({"flows", "errorcodes"}))

@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property, lru_cache
 from typing import Any
 
-from django.db.models import Model, OuterRef, QuerySet
+from django.db.models import Model, QuerySet
 
 from flows import signals
 from flows.engine import picks
@@ -22,7 +22,7 @@ from flows.engine.run import Run
 from flows.engine.settings import Settings
 from flows.engine.steps import waits
 from flows.language.graph import Defective, EventWait, Fork, HumanTask, Process
-from flows.models import ProcessDefinition, ProcessInstance, Token, bulk, clock
+from flows.models import ProcessInstance, Token, bulk, clock
 from flows.models.definitions import graph_of
 from flows.records import snapshots
 from flows.records.rows import Rows
@@ -60,14 +60,12 @@ class Batch:
 
     def lock(self, ids: Collection[int], *, with_records: bool) -> list[Run]:
         """Wait for these instances, and hold them with all their tokens."""
-        instances = ProcessInstance.objects.filter(pk__in=ids).order_by("pk")
+        if not ids:
+            return []
         if with_records:
-            self._lock_records(instances.values_list("record_model", "record_key"))
-        # A subquery, since a join would lose an instance that is migrated while we wait for it.
-        digest = ProcessDefinition.objects.filter(pk=OuterRef("definition_id")).values("digest")
-        locked = list(instances.annotate(digest=digest).select_for_update(no_key=True))
-        tokens = _tokens_of([instance.pk for instance in locked])
-        runs = [self._add(instance, graph_of(vars(instance)["digest"]), tokens[instance.pk]) for instance in locked]
+            self._lock_records(ProcessInstance.objects.filter(pk__in=ids).values_list("record_model", "record_key"))
+        locked, tokens = picks.instances(ids), picks.tokens_of(ids)
+        runs = [self._add(instance, graph_of(digest), tokens[instance.pk]) for instance, digest in locked]
         for run in runs:
             waits.take_in_events(run)
         return self.attach_records(runs) if with_records else runs
@@ -88,7 +86,7 @@ class Batch:
         if branching := [
             run for run in runs if run.tokens[0].state == Token.State.EVENT or has_several_tokens(run.process)
         ]:
-            tokens_by_instance = _tokens_of([run.instance.pk for run in branching])
+            tokens_by_instance = picks.tokens_of([run.instance.pk for run in branching])
             for run in branching:
                 run.tokens = tokens_by_instance[run.instance.pk]
                 self._note_loaded(run.tokens)
@@ -164,13 +162,6 @@ class Batch:
             for label in sorted(keys.keys() & registry.models.keys())
             for key, row in self.rows.lock(registry.models[label].model, keys[label]).items()
         }
-
-
-def _tokens_of(instance_ids: list[int]) -> dict[int, list[Token]]:
-    tokens: dict[int, list[Token]] = defaultdict(list)
-    for token in Token.objects.filter(instance_id__in=instance_ids).order_by("pk").select_for_update(no_key=True):
-        tokens[token.instance_id].append(token)
-    return tokens
 
 
 @lru_cache(maxsize=512)

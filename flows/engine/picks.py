@@ -1,15 +1,19 @@
-"""Finds and locks due tokens with their instances. Every round asks this, so it is spared the ORM."""
+"""Finds and locks tokens and their instances. Every round and operation asks this, so it is spared the ORM."""
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections import defaultdict
+from collections.abc import Collection, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
-from django.db.models import F, QuerySet
+from django.db.models import F, Model, QuerySet
 
 from flows.models import ProcessInstance, Token, bulk
 from flows.models.base import connection
+
+# A subquery, since a join would lose an instance that is migrated while we wait for it.
+_DIGEST = "(SELECT digest FROM flows_processdefinition WHERE id = instance.definition_id)"
 
 
 class Pick(NamedTuple):
@@ -33,26 +37,47 @@ def first_of(tokens: QuerySet[Token], limit: int) -> list[Pick]:
     return [Pick(token, token.instance, token.digest) for token in locked[:limit]]
 
 
+def instances(ids: Collection[int]) -> list[tuple[ProcessInstance, str]]:
+    """With their definitions' digests. This waits for its locks, as does `tokens_of`."""
+    rows = _locked(
+        f"SELECT {_columns(ProcessInstance, 'instance')}, {_DIGEST} FROM flows_processinstance AS instance"
+        f" WHERE id IN ({bulk.id_list(ids)}) ORDER BY id"
+    )
+    return list(zip(bulk.objects(ProcessInstance, [row[:-1] for row in rows]), [row[-1] for row in rows], strict=True))
+
+
+def tokens_of(instance_ids: Collection[int]) -> dict[int, list[Token]]:
+    rows = _locked(
+        f"SELECT {_columns(Token, 'token')} FROM flows_token AS token"
+        f" WHERE instance_id IN ({bulk.id_list(instance_ids)}) ORDER BY id + 0"
+    )
+    tokens: dict[int, list[Token]] = defaultdict(list)
+    for token in bulk.objects(Token, rows):
+        tokens[token.instance_id].append(token)
+    return tokens
+
+
 def _pick(condition: str, *params: Any) -> list[Pick]:
-    database = connection()
-    lock = " FOR NO KEY UPDATE OF instance, token SKIP LOCKED" if database.features.has_select_for_update else ""
-    with database.cursor() as cursor:
-        cursor.execute(f"{_select()} WHERE {condition}{lock}", params)
-        rows = cursor.fetchall()
+    rows = _locked(
+        f"SELECT {_columns(Token, 'token')}, {_columns(ProcessInstance, 'instance')}, {_DIGEST}"
+        " FROM flows_token AS token JOIN flows_processinstance AS instance ON instance.id = token.instance_id"
+        f" WHERE {condition}",
+        params,
+        how="OF instance, token SKIP LOCKED",
+    )
     width = len(bulk.columns_of(Token)) + 1
     tokens = bulk.objects(Token, [row[:width] for row in rows])
-    instances = bulk.objects(ProcessInstance, [row[width:-1] for row in rows])
-    return list(map(Pick, tokens, instances, [row[-1] for row in rows]))
+    owners = bulk.objects(ProcessInstance, [row[width:-1] for row in rows])
+    return list(map(Pick, tokens, owners, [row[-1] for row in rows]))
+
+
+def _locked(query: str, params: Sequence[Any] = (), how: str = "") -> list[Any]:
+    database = connection()
+    with database.cursor() as cursor:
+        cursor.execute(f"{query} FOR NO KEY UPDATE {how}" if database.features.has_select_for_update else query, params)
+        return cursor.fetchall()
 
 
 @cache
-def _select() -> str:
-    columns = [
-        f'{name}."{column}"'
-        for name, model in (("token", Token), ("instance", ProcessInstance))
-        for column in ("id", *bulk.columns_of(model))
-    ]
-    return (
-        f"SELECT {', '.join(columns)}, (SELECT digest FROM flows_processdefinition WHERE id = instance.definition_id)"
-        " FROM flows_token AS token JOIN flows_processinstance AS instance ON instance.id = token.instance_id"
-    )
+def _columns(model: type[Model], name: str) -> str:
+    return ", ".join(f'{name}."{column}"' for column in ("id", *bulk.columns_of(model)))

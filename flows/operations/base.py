@@ -45,8 +45,8 @@ class Report:
 @dataclass(frozen=True)
 class Target:
     run: Run
-    #: As it is stored now that its instance is locked, if the operation was asked of an incident.
-    incident: Incident | None
+    #: Whether the incident that it was asked of is still open, now that its instance is locked. None if there is none.
+    is_open: bool | None
     #: The visit that it was asked of, unless that was the whole instance.
     visit: str | None
 
@@ -88,7 +88,8 @@ def for_each(targets: Targets, act: Callable[[Target], None], by: Any, progress:
         chunk = addresses[start : start + _CHUNK]
         with batch_by(by) as batch:
             batch.lock({address.instance for address in chunk}, with_records=False)
-            incidents = Incident.objects.only("resolution").in_bulk([a.incident for a in chunk if a.incident])
+            named = Incident.objects.filter(pk__in=[address.incident for address in chunk if address.incident])
+            incidents: dict[int | None, bool] = {pk: not closed for pk, closed in named.values_list("pk", "resolution")}
             for instance, visit, incident in chunk:
                 try:
                     if instance not in batch.runs or (incident and incident not in incidents):

@@ -110,7 +110,7 @@ def _audit(by: Any, reason: str) -> dict[str, Any]:
 
 def _paths(target: Target) -> list[Token]:
     tokens = [token for token in target.run.tokens if target.visit in (None, token.visit)]
-    if target.incident and (target.incident.resolution or not any(t.state == TokenState.STALLED for t in tokens)):
+    if target.is_open is not None and not (target.is_open and any(t.state == TokenState.STALLED for t in tokens)):
         raise WrongState("The incident is already resolved.")
     if target.visit and not tokens:
         raise WrongState("The step has moved on.")
