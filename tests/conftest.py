@@ -8,6 +8,14 @@ from tests.servers import MailServer
 from tests.shop.models import Customer, Invoice
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """Some tests log text that is not Unicode, which xdist cannot send between its processes."""
+    report = yield
+    report.sections = [(title, text.encode(errors="backslashreplace").decode()) for title, text in report.sections]
+    return report
+
+
 @pytest.fixture(autouse=True)
 def _own_registrations():
     """What a test registers ends with the test."""

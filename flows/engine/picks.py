@@ -75,7 +75,7 @@ def _locked(query: str, params: Sequence[Any] = (), how: str = "") -> list[Any]:
     database = connection()
     with database.cursor() as cursor:
         cursor.execute(f"{query} FOR NO KEY UPDATE {how}" if database.features.has_select_for_update else query, params)
-        return cursor.fetchall()
+        return list(cursor.fetchall())
 
 
 @cache
