@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from django.db.models import QuerySet
 
 import errorcodes
-from flows.engine import events, interpreter, limits, picks, retries
+from flows.engine import cancelling, events, interpreter, limits, picks, retries
 from flows.engine.batch import Batch
 from flows.engine.claims import Claim
 from flows.engine.run import Run
@@ -81,6 +81,9 @@ def _drive(batch: Batch, runs: list[Run], *, only: int | None = None) -> None:
         else:
             for token in due:
                 run.put_off(token)
+    # A later run may have aborted an earlier one, whose call must then not be made.
+    for claim in list(batch.claims) if batch.happenings else ():
+        cancelling.abort_if_due(batch.runs[claim.instance.pk])
 
 
 def _step_by_step(token_id: int) -> None:

@@ -82,7 +82,16 @@ class _Attempt:
             calling.carry_out_aborts()
 
     def _report(self, outcome: dict[str, Any]) -> None:
-        claims.report(self.claim, outcome | {"duration": time.monotonic() - self.began})
+        self._send(outcome | {"duration": time.monotonic() - self.began})
+
+    def _send(self, report: dict[str, Any]) -> None:
+        try:
+            claims.report(self.claim, report)
+        except DatabaseError as error:
+            if connection().in_atomic_block or not _cut_off(error):
+                raise
+            # The connection died while it idled through the call, whose outcome still holds.
+            claims.report(self.claim, report)
 
     def _report_failure(self, error: BaseException) -> Failure | None:
         claim, duration = self.claim, time.monotonic() - self.began
@@ -95,7 +104,7 @@ class _Attempt:
         if verdict not in (Next.RERUN, Next.RETRY):
             failure = replace(failure, traceback=failures.traceback_of(error, secrets))
         try:
-            claims.report(claim, reports.failed(failure, duration, is_probe=claim.is_probe))
+            self._send(reports.failed(failure, duration, is_probe=claim.is_probe))
         except ClaimLost:
             # It was cancelled or taken over; or it did commit, and then one of its commit callbacks failed.
             level = logging.WARNING if isinstance(error, ClaimLost) else logging.ERROR

@@ -29,7 +29,7 @@ from flows.records.rows import Rows
 from flows.registry import registry
 
 _STATE_COLUMNS = ("state", "activity", "ended_at")
-_ALL_COLUMNS = (*_STATE_COLUMNS, "definition_id", "vars", "memory")
+_CONTENT_COLUMNS = (*_STATE_COLUMNS, "definition_id", "vars", "memory")
 
 
 class Batch:
@@ -132,7 +132,7 @@ class Batch:
         ):
             token.pk = pk
         writes.update(ProcessInstance, _STATE_COLUMNS, moved)
-        writes.update(ProcessInstance, _ALL_COLUMNS, refilled)
+        writes.update(ProcessInstance, _CONTENT_COLUMNS, refilled)
         self.journal.write(writes)
         if "holds" in vars(self):
             self.holds.save()

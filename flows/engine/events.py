@@ -32,9 +32,12 @@ def dispatch(happenings: Sequence[Happening]) -> None:
     # A row's second happening comes in a second wave, where what its first has started can hear it.
     waves: dict[int, list[Happening]] = defaultdict(list)
     seen = Counter[tuple[str, str]]()
+    reached = Counter[int | None]()
     for happening in happenings:
-        seen[happening.source.label, happening.key] += 1
-        waves[seen[happening.source.label, happening.key]].append(happening)
+        row = happening.source.label, happening.key
+        # Nor does one writer's happening overtake its earlier ones.
+        seen[row] = reached[happening.origin] = max(seen[row] + 1, reached[happening.origin])
+        waves[seen[row]].append(happening)
     for wave in waves.values():
         _dispatch_wave(wave, listeners)
 

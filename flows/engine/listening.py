@@ -84,6 +84,7 @@ def tell(all_news: list[News], rows: Rows) -> None:
             aborts[news.instance_id] = reason
         else:
             messenger = {"instance_id": news.instance_id, "state": TokenState.EVENT.value, "due": now, "since": now}
+            messenger["data"] = {"own": news.happening.origin == news.instance_id}
             messengers += [messenger | {"step": step} for step in _concerned(news, rows)]
     abort(aborts)
     if bulk.insert(Token, messengers):

@@ -151,6 +151,8 @@ class Run:
         """Where an operator can run the instance again from, unless the step succeeds on a later visit."""
         earlier = {failed["step"]: failed for failed in self.recall("failed", ())}
         earlier[token.step] = {"step": token.step, "visit": token.visit, "attempts": token.attempts}
+        if "sideOf" in token.data:
+            earlier[token.step]["sideOf"] = token.data["sideOf"]
         self.remember("failed", list(earlier.values()))
 
     def stall(self, token: Token, failure: Failure) -> None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +12,7 @@ from django.db.models import Model
 from flows.engine import events
 from flows.engine.happenings import Happening
 from flows.language.graph import Event
-from flows.models.base import rows_of
+from flows.models.base import connection, rows_of
 from flows.records.provisional import Provisional
 from flows.registry import Registration
 
@@ -29,24 +28,25 @@ class _Save:
     write: Provisional | None = None
 
 
-_saves: ContextVar[list[_Save] | None] = ContextVar("saves", default=None)
+# Kept on the connection. A task that a receiver starts would inherit a context variable, and outlive the save.
+_SAVES = "flows_saves"
 
 
 @contextmanager
 def noting(registration: Registration, row: Model, stored: dict[str, Any] | None) -> Iterator[None]:
     """Around a save, inside its transaction. The outermost dispatches them all, in the order that they began."""
-    this, outer = _Save(registration, row, stored), _saves.get()
+    state = vars(connection())
+    this, outer = _Save(registration, row, stored), state.get(_SAVES)
     if outer is not None:
         outer.append(this)
         yield
         this.key, this.write = registration.key_of(row), Provisional()
         return
-    saves = [this]
-    reset = _saves.set(saves)
+    saves = state[_SAVES] = [this]
     try:
         yield
     finally:
-        _saves.reset(reset)
+        del state[_SAVES]
     this.key = registration.key_of(row)
     events.dispatch(_happenings([save for save in saves if save.key and (not save.write or save.write.stands)]))
 

@@ -18,7 +18,8 @@ from flows.registry import Registration, registry
 
 
 def watch(model: type[Model]) -> None:
-    for name, around in (("__init__", _init), ("refresh_from_db", _refresh), ("save_base", _save)):
+    hooks = (("__init__", _init), ("refresh_from_db", _refresh), ("save_base", _save), ("_save_table", _write))
+    for name, around in hooks:
         wrap(model, name, partial(around, model._meta.label_lower))
 
 
@@ -44,7 +45,16 @@ def _save(label: str, save: Callable[..., None], row: Model, /, *args: Any, **kw
         stored = None if options.get("force_insert") else _keep_stored_values(registration, row, update_fields)
         with saved.noting(registration, row, stored):
             save(row, **options)
-            memory.remember_written(row, _protected(registration, row, update_fields))
+
+
+def _write(label: str, write: Callable[..., Any], row: Model, /, *args: Any, **kwargs: Any) -> Any:
+    """Remembered here, before the post_save receivers run, since what they change is not stored."""
+    result = write(row, *args, **kwargs)
+    names = ("raw", "cls", "force_insert", "force_update", "using", "update_fields")
+    options = dict(zip(names, args, strict=False)) | kwargs
+    if not options.get("raw") and options.get("using") == alias():
+        memory.remember_written(row, _protected(registry.models[label], row, options.get("update_fields")))
+    return result
 
 
 def _protected(registration: Registration, row: Model, among: Collection[str] | None) -> Collection[str]:
@@ -76,7 +86,7 @@ def _keep_stored_values(
             step.check_may_write_status()
         untouched = stored.keys() - changed
         for name in untouched:
-            if name not in row.__dict__ or row.__dict__[name] != stored[name]:
+            if name not in row.__dict__ or memory.differ(row.__dict__[name], stored[name]):
                 setattr(row, name, stored[name])
         memory.remember(row, untouched)
     return stored

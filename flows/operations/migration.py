@@ -10,7 +10,7 @@ from typing import Any
 from flows.engine.batch import has_several_tokens
 from flows.engine.run import Run
 from flows.exceptions import InvalidInput, WrongState
-from flows.language.graph import Call, Defective, ExternalCall, Fork, HumanTask, Process
+from flows.language.graph import Call, Defective, EventWait, ExternalCall, Fork, HumanTask, Process
 from flows.models import ProcessDefinition, Token
 from flows.models.history import Kind
 from flows.models.tokens import TokenState
@@ -114,18 +114,18 @@ def _misfit(run: Run, token: Token, new: Process, rename: Callable[[str], str], 
 
 
 def _move(run: Run, definition: ProcessDefinition, rename: Callable[[str], str]) -> None:
+    # An event that is being saved right now still names its wait as the old version does.
+    waits = [name for name, step in run.process.steps.items() if isinstance(step, EventWait) and rename(name) != name]
+    run.remember("renamedWaits", {name: rename(name) for name in waits})
     run.instance.definition_id, run.process, run.contents_changed = definition.pk, definition.graph, True
     for notes in ("undo", "failed"):
-        run.remember(notes, [note | {"step": rename(note["step"])} for note in run.recall(notes, ())])
+        run.remember(notes, [_renamed(note, rename) for note in run.recall(notes, ())])
     run.remember("kept", [rename(step) for step in run.recall("kept", ())])
     for token in run.tokens:
         if (name := rename(token.step)) != token.step:
             run.batch.journal.renamed[name].append((run.instance.pk, token.visit))
             token.step = name
-        if "sideOf" in token.data:
-            token.data = token.data | {"sideOf": [rename(step) for step in token.data["sideOf"]]}
-        if "undoes" in token.data:
-            token.data = token.data | {"undoes": token.data["undoes"] | {"step": rename(token.data["undoes"]["step"])}}
+        token.data = _renamed(token.data, rename)
         if not isinstance(run.step_of(token), ExternalCall):
             token.topic = ""
         # A worker works out anew what its timers, topic, breaker or pause are in this version.
@@ -134,3 +134,15 @@ def _move(run: Run, definition: ProcessDefinition, rename: Callable[[str], str])
             run.rest(token, TokenState.READY, run.batch.now)
         elif token.state == TokenState.WAITING and not isinstance(run.step_of(token), Fork):
             token.due = run.batch.now
+
+
+def _renamed(note: dict[str, Any], rename: Callable[[str], str]) -> dict[str, Any]:
+    """One of the engine's notes, with the steps that it names."""
+    note = dict(note)
+    if "step" in note:
+        note["step"] = rename(note["step"])
+    if "sideOf" in note:
+        note["sideOf"] = [rename(step) for step in note["sideOf"]]
+    if "undoes" in note:
+        note["undoes"] = _renamed(note["undoes"], rename)
+    return note

@@ -33,6 +33,8 @@ def rerun(instances: Targets, *, by: Any = None, reason: str = "", progress: Pro
             run.note(Kind.RERUN, origin["step"], actor=actor, message=reason)
             token = run.spawn(origin["step"], fork=_join_of(run, origin["step"]))
             token.visit, token.attempts = origin["visit"], origin["attempts"]
+            if "sideOf" in origin:
+                token.data = {"sideOf": origin["sideOf"]}
         run.batch.journal.rerun_instances.append(run.instance.pk)
 
     return for_each(instances, act, by, progress)

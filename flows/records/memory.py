@@ -51,7 +51,15 @@ def remember_written(row: Model, attnames: Iterable[str]) -> None:
 
 def changed(row: Model, attnames: Iterable[str]) -> list[str]:
     stored, held = _stored(row), row.__dict__
-    return [name for name in attnames if name in held and held[name] != stored.get(name, _UNKNOWN)]
+    return [name for name in attnames if name in held and differ(held[name], stored.get(name, _UNKNOWN))]
+
+
+def differ(one: Any, other: Any) -> bool:
+    try:
+        return bool(one != other)
+    except ValueError:
+        # An array compares item by item.
+        return list(one) != list(other)
 
 
 def lend(row: Model) -> Model:

@@ -172,7 +172,7 @@ def test_a_bulk_action_commits_as_it_goes_under_atomic_requests(transactional_db
     writes = []
 
     def fail_the_second_chunk(execute, sql, *args):
-        if sql.startswith("INSERT INTO") and "flows_historyentry" in sql:
+        if "INSERT INTO" in sql and "flows_historyentry" in sql:
             assert not any(connection.savepoint_ids), "the chunk is inside the request's transaction"
             writes.append(sql)
             if len(writes) == 2:

@@ -1,11 +1,13 @@
 """Models and receivers as real projects have them."""
 
+import asyncio
 import os
 import uuid
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 
 import pytest
+from asgiref.sync import async_to_sync
 from django.core.files.base import ContentFile
 from django.db import transaction
 from django.db.models.signals import post_save, pre_save
@@ -146,3 +148,50 @@ def test_a_receiver_may_delete_the_row():
     with receiving(post_save, Invoice, drop):
         Invoice.objects.create()
     assert (Invoice.objects.count(), ProcessInstance.objects.count()) == (0, 0)
+
+
+def test_a_receiver_that_takes_a_status_back_is_obeyed(invoice):
+    def take_back(instance, **kwargs):
+        if instance.status == "issued":
+            instance.status = "draft"
+            instance.save()
+
+    invoice.status = "issued"
+    with receiving(post_save, Invoice, take_back):
+        invoice.save()
+    assert fresh(invoice).status == "draft"
+
+
+def test_a_receivers_writes_are_heard_in_their_order():
+    def issue_and_pay(instance, created, **kwargs):
+        if created:
+            instance.status = "issued"
+            instance.save()
+            Payment.objects.create(invoice=instance)
+
+    publish("paid wait: onCreate: Payment, via: invoice", head="trigger: {onTransition: Invoice}")
+    with receiving(post_save, Invoice, issue_and_pay):
+        Invoice.objects.create()
+    advance()
+    assert ProcessInstance.objects.get().state == "completed"
+
+
+def test_a_task_that_outlives_its_receiver_still_raises_events():
+    publish("noop:", head="trigger: {onCreate: Payment}")
+    saved, tasks = asyncio.Event(), []
+
+    async def pay_later(invoice):
+        await saved.wait()
+        await Payment.objects.acreate(invoice=invoice)
+
+    async def receiver(instance, **kwargs):
+        tasks.append(asyncio.create_task(pay_later(instance)))
+
+    async def view():
+        await Invoice.objects.acreate()
+        saved.set()
+        await asyncio.gather(*tasks)
+
+    with receiving(post_save, Invoice, receiver):
+        async_to_sync(view)()
+    assert ProcessInstance.objects.count() == 1

@@ -106,3 +106,18 @@ def test_a_call_is_not_made_once_its_sibling_has_aborted_the_flow(invoice, deleg
     steps = ("both parallel: branches: [work, void], next: end", "work:", "void: setField: status, value: void")
     instance = run(invoice, *steps, head="record: Invoice\nabortOn: {status: [void]}")
     assert (instance.state, calls) == ("cancelled", [])
+
+
+def test_a_call_is_not_made_once_another_flow_in_its_batch_has_aborted_it(invoice, delegate):
+    calls = delegate("work")
+    publish("work:", head="record: Invoice\nabortOn: {status: [void]}")
+    instance = flows.start("Flow", invoice)
+    payment = Payment.objects.create(invoice=invoice)
+    run(payment, "void: setField: invoice.status, value: void", name="Voiding", head="record: Payment")
+    assert (fresh(instance).state, calls) == ("cancelled", [])
+
+
+def test_a_loop_that_ends_its_own_wait_meets_the_step_limit(invoice, settings):
+    settings.FLOWS = {"STEP_LIMIT": 20}
+    wait = 'w wait: onTransition: Invoice, when: "status == sent", next: a'
+    assert run(invoice, *THROUGH_ISSUED, wait).state == "stalled"

@@ -187,3 +187,14 @@ def test_an_assignee_who_is_ruled_out_gives_way_to_the_fallback(invoice, clerk, 
     second = "second userTask: assignee: {path: customer.manager, fallback: Finance}, separateFrom: [first]"
     flows.complete_task(open_task(invoice, "first userTask: assignee: Finance", second), clerk)
     assert UserTask.objects.inbox(colleague).get().step == "second"
+
+
+def test_rerunning_a_failed_reminder_does_not_open_the_task_again(invoice, clerk, delegate):
+    delegate("remind", lambda step: 1 / (step.attempt > 1))
+    review = "review userTask: assignee: Finance, timeout: {after: P1D, then: remind}, next: end"
+    task = open_task(invoice, review, "remind: delegate: remind, onError: end, next: review")
+    advance(timedelta(days=2))
+    flows.complete_task(task, clerk)
+    flows.rerun(task.instance)
+    advance()
+    assert (UserTask.objects.count(), fresh(task.instance).state) == (1, "completed")

@@ -209,3 +209,31 @@ def test_two_deletes_of_one_row_start_one_instance():
         invoice = Invoice.objects.create()
         race(invoice.delete, fresh(invoice).delete)
     assert ProcessInstance.objects.count() == ROUNDS
+
+
+def test_an_event_is_not_lost_to_a_migration_that_renames_its_wait(invoice):
+    publish("old wait: onCreate: Payment, via: invoice")
+    instance = flows.start("Flow", invoice)
+    advance()
+    publish("new wait: onCreate: Payment, via: invoice")
+    with transaction.atomic():
+        Payment.objects.create(invoice=invoice)
+        elsewhere(lambda: flows.migrate(instance, steps={"old": "new"}))
+    advance()
+    assert fresh(instance).state == "completed"
+
+
+@pytest.mark.parametrize("answer", [None, flows.BusinessError("Declined")])
+def test_a_call_is_not_repeated_because_the_connection_died_while_it_idled(invoice, delegate, answer):
+    def work(step):
+        backend = transaction.get_connection().connection.info.backend_pid
+        kill = "SELECT pg_terminate_backend(%s, 5000)"
+        elsewhere(lambda: transaction.get_connection().cursor().execute(kill, [backend]) and None)
+        if answer:
+            raise answer
+
+    calls = delegate("work", work, atomic=False)
+    publish("work: delegate: work, catch: {Declined: end}")
+    instance = flows.start("Flow", invoice)
+    advance()
+    assert (len(calls), fresh(instance).state) == (1, "completed")

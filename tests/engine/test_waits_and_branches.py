@@ -2,10 +2,11 @@ from datetime import timedelta
 
 import pytest
 from django.contrib.auth.models import Group, User
+from django.db.models import F
 from django.utils import timezone
 
 import flows
-from flows.models import Incident, UserTask
+from flows.models import Incident, Token, UserTask
 from flows.testing import advance, assert_path, path_of
 from tests.shop.models import Invoice, Payment
 from tests.support import fresh, publish, raises
@@ -114,3 +115,40 @@ def test_each_branch_has_its_own_error_and_vars_from_both_are_kept(invoice, dele
     )
     assert (fresh(invoice).note, fresh(invoice).failure_message) == ("OSError: left", "OSError: right")
     assert (fresh(instance).state, fresh(instance).vars) == ("completed", {"x": 1, "y": 1})
+
+
+def test_an_event_does_not_complete_a_flow_that_was_voided_in_bulk(invoice):
+    instance = run(invoice, PAID, head="record: Invoice\nabortOn: {status: [void]}")
+    Invoice.objects.update(status="void")
+    Payment.objects.create(invoice=invoice, amount=1)
+    advance()
+    assert fresh(instance).state == "cancelled"
+
+
+@pytest.mark.parametrize(("first", "path"), [("event", "inTime"), ("expiry", "late")])
+def test_a_late_worker_goes_by_which_came_first(invoice, first, path):
+    instance = run(invoice, f"{PAID}, expire: {{after: PT1H, then: late}}", "inTime end", "late end")
+    if first == "event":
+        Payment.objects.create(invoice=invoice, amount=1)
+    Token.objects.update(since=F("since") - 7200, due=F("due") - 7200)
+    if first == "expiry":
+        Payment.objects.create(invoice=invoice, amount=1)
+    advance()
+    assert_path(instance, "paid", path)
+
+
+def test_an_event_that_no_worker_has_seen_does_not_get_in_a_persons_way(invoice):
+    Group.objects.create(name="Finance")
+    Invoice.objects.update(total=0)
+    steps = (
+        "review userTask: assignee: Finance",
+        f"{PAID}, next: approve",
+        "approve: setField: status, value: approved",
+    )
+    instance = run(invoice, "both parallel: branches: [review, paid], next: end", *steps)
+    Payment.objects.create(invoice=invoice, amount=1)
+    root = User.objects.create(username="root", is_superuser=True)
+    assert flows.complete_task(UserTask.objects.get(), root).state == "completed"
+    Payment.objects.create(invoice=invoice, amount=1)
+    flows.cancel(instance)
+    assert (fresh(instance).state, Token.objects.count()) == ("cancelled", 0)

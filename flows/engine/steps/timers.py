@@ -26,9 +26,9 @@ def begin_waiting(run: Run, token: Token) -> None:
     run.rest(token, TokenState.WAITING, None)
 
 
-def has_fired(run: Run, token: Token, timer: Timer | None) -> bool:
+def has_fired(run: Run, token: Token, timer: Timer | None, by: float | None = None) -> bool:
     fires_at = None if timer is None else _fires_at(run, token, timer)
-    return fires_at is not None and fires_at <= run.batch.now
+    return fires_at is not None and fires_at <= (by or run.batch.now)
 
 
 def arm(run: Run, token: Token) -> None:

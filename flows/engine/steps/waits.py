@@ -22,12 +22,16 @@ def wait_for_time(run: Run, token: Token, step: TimedWait) -> None:
 
 
 def wait_for_event(run: Run, token: Token, step: EventWait) -> None:
-    if token.state == TokenState.WAITING:
-        token.moves = 0
-    else:
+    heard = token.data.get("heard", {})
+    if token.state != TokenState.WAITING:
         timers.begin_waiting(run, token)
+    elif not heard.get("own"):
+        # A loop that its own writes keep going has waited for nothing.
+        token.moves = 0
     kept = run.recall("kept", ())
-    if step.name in kept:
+    if heard and not timers.has_fired(run, token, step.expire, by=heard["at"]):
+        run.go_on(token, message=f"{_event(step)} happened.")
+    elif not heard and step.name in kept:
         run.remember("kept", [name for name in kept if name != step.name])
         run.go_on(token, message=f"{_event(step)} had already happened.")
     elif step.expire and timers.has_fired(run, token, step.expire):
@@ -37,26 +41,28 @@ def wait_for_event(run: Run, token: Token, step: EventWait) -> None:
 
 
 def take_in_events(run: Run) -> None:
-    """Each ends its wait, or is kept for when the wait is reached."""
+    """Each makes its wait due, or is kept for when the wait is reached."""
     messengers = [token for token in run.tokens if token.state == TokenState.EVENT]
     for messenger in messengers:
         run.drop(messenger)
     for messenger in messengers:
+        if not isinstance(run.process.steps.get(messenger.step), EventWait):
+            messenger.step = run.recall("renamedWaits", {}).get(messenger.step, messenger.step)
         step = run.process.steps.get(messenger.step)
         waiting = [token for token in run.tokens if token.state == TokenState.WAITING]
         if isinstance(step, EventWait) and run.instance.is_live:
-            _hear(run, step, [token for token in waiting if token.step == step.name])
+            _hear(run, messenger, [t for t in waiting if t.step == step.name and "heard" not in t.data])
         for token in waiting:
             if not messenger.step and "until" in token.data:
                 token.due = run.batch.now
 
 
-def _hear(run: Run, step: EventWait, waiting: list[Token]) -> None:
+def _hear(run: Run, messenger: Token, waiting: list[Token]) -> None:
+    """It moves nothing: the wait is left as any step is, with the record locked and its status checked."""
     for token in waiting:
-        token.moves = 0
-        run.go_on(token, message=f"{_event(step)} happened.")
+        token.data, token.due = token.data | {"heard": messenger.data | {"at": messenger.since}}, run.batch.now
     if not waiting:
-        run.remember("kept", sorted({*run.recall("kept", ()), step.name}))
+        run.remember("kept", sorted({*run.recall("kept", ()), messenger.step}))
 
 
 def _event(step: EventWait) -> str:
