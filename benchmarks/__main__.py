@@ -22,10 +22,10 @@ from tests.servers import Postgres
 
 PEERS = ("absurd", "dbos", "procrastinate", "q2")
 #: Each workload's number of flows.
-RACES = {"invoice": 3000, "flaky": 3000, "lateness": 105, "latency": 35}
-OURS_ALONE = {"delegates": 3000, "crowded": 3000, "slow_calls": 8000, "start_many": 100_000, "memory": 100_000}
+RACES = {"invoice": 2000, "flaky": 2000, "lateness": 105, "latency": 30}
+OURS_ALONE = {"delegates": 2000, "crowded": 2000, "slow_calls": 8000, "start_many": 100_000, "memory": 100_000}
 #: These take long and vary little.
-RUN_ONCE = ("lateness", "latency", "slow_calls", "memory")
+RUN_ONCE = ("lateness", "latency", "crowded", "slow_calls", "memory")
 
 
 @contextmanager

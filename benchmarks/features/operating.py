@@ -18,7 +18,7 @@ from django.test import override_settings
 import flows
 from benchmarks.features.bench import Bench, analyze, milliseconds, show
 from benchmarks.seed import seed
-from flows.models import Incident, ProcessInstance, Token
+from flows.models import Incident, ProcessInstance, Token, bulk, clock
 from flows.operations import upkeep
 from flows.testing import advance
 from tests.servers import qcluster
@@ -72,17 +72,21 @@ def bulk_retry(bench: Bench) -> None:
     publish(_STALLING)
     for size in (1000, 100_000):
         bench.start(size - ProcessInstance.objects.count())
-        Invoice.objects.update(total=0)
-        advance()
         for way, retry in ways.items():
-            analyze()
+            _stall_all()
             assert Incident.objects.open().count() == size
             show(f"retry {size:,} incidents, {way}", milliseconds(retry))
             assert not Incident.objects.open().exists()
-            # Stalled again by hand, which takes far less time than running them all.
-            Incident.objects.update(resolved_at=None, resolution="")
-            Token.objects.update(state="stalled", due=None)
-            ProcessInstance.objects.update(state="stalled", activity="stalled")
+
+
+def _stall_all() -> None:
+    """By hand, which takes far less time than failing them all."""
+    Incident.objects.all().delete()
+    Token.objects.update(state="stalled", due=None)
+    ProcessInstance.objects.update(state="stalled", activity="stalled")
+    common = {"process": "Flow", "step": "gate", "code": 0, "message": "No.", "group": "a", "opened_at": clock.moment()}
+    bulk.insert(Incident, [common | token for token in Token.objects.values("instance_id", "visit")])
+    analyze()
 
 
 def pruning(bench: Bench) -> None:
