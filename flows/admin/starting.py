@@ -20,7 +20,7 @@ from flows.admin.paging import LARGEST_ID, number
 from flows.models import ProcessDefinition, ProcessInstance
 from flows.models.base import atomic
 from flows.models.instances import LIVE
-from flows.operations import starting
+from flows.operations import definitions, starting
 from flows.operations.base import Report
 from flows.operations.permissions import START
 
@@ -81,7 +81,7 @@ def _start(
     try:
         with atomic():
             # A second submission waits here, and then sees what the first has started.
-            list(ProcessDefinition.objects.filter(name=process, version=1).select_for_update(no_key=True).values("pk"))
+            definitions.lock(process)
             if (matching := records.count()) > count:
                 return bulk.ask_again(visit)
             running = record_flows.instances_over(records.model).filter(

@@ -7,7 +7,6 @@ from functools import lru_cache
 from typing import Any
 
 from django.db.models import Model
-from django.utils import timezone
 
 from flows import signals
 from flows.language.graph import Process
@@ -77,8 +76,7 @@ def keys_of(process: Process, key: str, record: Model) -> dict[str, str]:
         return {"record_key": key, "business_key": key}
     value = getattr(record, field.attname)
     if not value and process.trigger.timestamp_key:
-        now = clock.moment()
-        value = f"{now.astimezone(timezone.get_default_timezone()) if now.tzinfo else now:%Y%m%d%H%M%S}"
+        value = f"{clock.local(clock.moment()):%Y%m%d%H%M%S}"
         rows_of(type(record)).filter(pk=record.pk).update(**{field.attname: value})
         setattr(record, field.attname, value)
         memory.remember_written(record, [field.attname])

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from asgiref.sync import sync_to_async
@@ -23,7 +22,7 @@ from flows.registry import registry
 Record = TypeVar("Record", bound=Model)
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Step(Generic[Record]):
     #: The step's name.
     name: str
@@ -100,7 +99,7 @@ def check_may_write_status() -> None:
     claim, rows = here.claim, Rows()
     stored = rows.lock_one(registration.model, claim.instance.record_key)
     # An undo runs because of such a status, and the delegate may have set it itself.
-    is_exempt = stored is None or not claim.instance.is_live or here.aborts
+    is_exempt = not claim.instance.is_live or here.aborts
     if not is_exempt and stored is not None and cancelling.reason_to_abort(claim.process, rows, stored):
         raise claims.lost(claim)
     if not here.is_atomic and not claims.is_held(claim):

@@ -11,11 +11,10 @@ from typing import Any
 from django.conf import settings
 from django.db.models import Model
 from django.urls import NoReverseMatch, reverse
-from django.utils import timezone
 
 from flows import conf
 from flows.language.graph import FieldValue, Link, Part, SettingValue, Template, VarValue
-from flows.models import ProcessInstance
+from flows.models import ProcessInstance, clock
 from flows.records.rows import Rows
 
 
@@ -61,7 +60,7 @@ class Filler:
 
 def _text(value: Any) -> str:
     if isinstance(value, datetime):
-        return f"{value.astimezone(timezone.get_default_timezone()) if value.tzinfo else value:%Y-%m-%d %H:%M}"
+        return f"{clock.local(value):%Y-%m-%d %H:%M}"
     if isinstance(value, dict | list | bool):
         return json.dumps(value, ensure_ascii=False)
     return "" if value is None else str(value)

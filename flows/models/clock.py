@@ -45,6 +45,11 @@ def moment(instant: float | None = None) -> datetime:
     return aware if settings.USE_TZ else timezone.make_naive(aware, timezone.get_default_timezone())
 
 
+def local(value: datetime) -> datetime:
+    """In the site's time zone, which a naive time already is."""
+    return value.astimezone(timezone.get_default_timezone()) if value.tzinfo else value
+
+
 def instant(value: datetime) -> float:
     return (value if value.tzinfo else value.replace(tzinfo=timezone.get_default_timezone())).timestamp()
 

@@ -36,7 +36,7 @@ def publish(text: str, *, by: Any = None) -> list[ProcessDefinition]:
 def switch(name: str, *, on: bool, by: Any = None) -> ProcessDefinition:
     """A process that is off starts no instance. Those that are running go on."""
     with atomic():
-        _lock(name)
+        lock(name)
         definition = find(name)
         definition.enabled = on
         definition.save(update_fields=["enabled"])
@@ -59,7 +59,7 @@ def unknown(name: str) -> NotFound:
 
 def publish_process(process: Process, *, by: Any = None) -> ProcessDefinition:
     """Call it inside a transaction."""
-    _lock(process.name)
+    lock(process.name)
     digest, earlier = digest_of(process.source), ProcessDefinition.objects.current().filter(name=process.name).first()
     if earlier and earlier.digest == digest:
         return earlier
@@ -80,8 +80,8 @@ def publish_process(process: Process, *, by: Any = None) -> ProcessDefinition:
     return definition
 
 
-def _lock(name: str) -> None:
-    """The first version is the one row that every publisher of a process finds."""
+def lock(name: str) -> None:
+    """Hold a process until the transaction ends. Its first version is the one row that everyone finds."""
     if name.isprintable():
         list(ProcessDefinition.objects.filter(name=name, version=1).select_for_update(no_key=True).values_list("pk"))
 

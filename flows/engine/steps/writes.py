@@ -6,7 +6,6 @@ from collections.abc import Iterable
 from typing import Any
 
 from django.db.models import DateField, DateTimeField, Field, IntegerField, Model
-from django.utils import timezone
 
 from flows import signals
 from flows.engine.batch import Batch
@@ -14,7 +13,7 @@ from flows.engine.failures import cut
 from flows.engine.happenings import DATE_WRITTEN, Happening
 from flows.engine.run import Run
 from flows.language.graph import Computed, Event, RowReference, Setter, Write
-from flows.models import ProcessInstance, Token
+from flows.models import ProcessInstance, Token, clock
 from flows.models.instances import key_of
 from flows.records import statuses
 from flows.records.rows import Changes
@@ -65,9 +64,7 @@ def _value(run: Run, token: Token, field: Field[Any, Any], value: Any) -> Any:
         return value
     if value is Computed.NOW:
         now = run.batch.journal.moment
-        if isinstance(field, DateTimeField):
-            return now
-        return (now.astimezone(timezone.get_default_timezone()) if now.tzinfo else now).date()
+        return now if isinstance(field, DateTimeField) else clock.local(now).date()
     # A step that an error route reaches may be reached the ordinary way too.
     error = token.data.get("error", {"message": "", "code": None})
     if value is Computed.ERROR:
