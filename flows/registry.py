@@ -49,6 +49,10 @@ class Delegate:
     function: Callable[..., Any]
     atomic: bool
 
+    @cached_property
+    def is_async(self) -> bool:
+        return inspect.iscoroutinefunction(self.function)
+
 
 @dataclass
 class Registry:

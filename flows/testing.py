@@ -16,6 +16,7 @@ from django.test import TestCase
 from flows.engine import attempts, breakers
 from flows.engine.advance import advance as advance_batch
 from flows.engine.claims import Claim
+from flows.engine.transactions import Relay
 from flows.language.graph import Call, Compensate, ExternalCall
 from flows.models import Breaker, HistoryEntry, Incident, ProcessDefinition, ProcessInstance, Token, UserTask, clock
 from flows.models.base import alias, connection
@@ -105,7 +106,7 @@ def _run_due() -> None:
             return
         for claim in advanced.claims:
             with _commit_callbacks():
-                attempts.attempt(claim)
+                attempts.attempt(claim, Relay())
         reported = [claim.instance.pk for claim in advanced.claims]
 
 

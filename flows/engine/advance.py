@@ -14,6 +14,7 @@ from flows.engine import cancelling, events, interpreter, limits, picks, retries
 from flows.engine.batch import Batch
 from flows.engine.claims import Claim
 from flows.engine.run import Run
+from flows.engine.transactions import bounded_atomic
 from flows.language.graph import Call
 from flows.models import Token
 from flows.models.base import connection
@@ -53,7 +54,7 @@ def advance(size: int, reported: Collection[int] = ()) -> Advanced:
 
 @contextmanager
 def _transaction(batch: Batch) -> Iterator[None]:
-    with limits.bounded_atomic(_TIME_LIMIT, lock_wait=_LOCK_WAIT), limits.time_limit(_TIME_LIMIT):
+    with bounded_atomic(_TIME_LIMIT, lock_wait=_LOCK_WAIT), limits.time_limit(_TIME_LIMIT):
         yield
         events.dispatch(batch.save())
 

@@ -5,17 +5,19 @@ from __future__ import annotations
 import logging
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
 from django.db import Error as DatabaseError
 
-from flows.engine import breakers, claims, delegates, failures, fanout, limits, listening, mail, turns, variables
+from flows.engine import breakers, claims, delegates, failures, fanout, listening, mail, turns, variables
 from flows.engine.claims import Claim
 from flows.engine.retries import Failure, Nature, Next
 from flows.engine.steps import reports
+from flows.engine.transactions import Relay
 from flows.exceptions import ClaimLost
-from flows.language.graph import DelegateCall, Notify
+from flows.language.graph import Call, DelegateCall, Notify
 from flows.models import ProcessInstance
 from flows.models.base import connection
 from flows.registry import registry
@@ -26,36 +28,43 @@ logger = logging.getLogger("flows")
 rehearsals: list[Callable[[Claim], None]] = []
 
 
-def attempt(claim: Claim) -> None:
+def attempt(claim: Claim, relay: Relay, following: Claim | None = None) -> None:
+    """If another claim is `following`, the relay may be left holding an open transaction for it."""
     name = claim.call.failure.breaker
     breaker = breakers.look_up(name) if name else None
     if breaker and breaker.is_open and not claim.passes_breaker:
         claims.give_back([claim])
         return
-    failure = _Attempt(claim).make()
+    is_followed = following is not None and not name and _can_take_over(following, claim.time_limit)
+    failure = _Attempt(claim, relay, is_followed).make()
     if name and failure:
         breakers.record_failure(name, failure, claim.instance.pk)
     elif name and breaker and breaker.failures:
         breakers.record_success(name, went_through_open=claim.passes_breaker)
 
 
+def _is_atomic(call: Call) -> bool:
+    return isinstance(call, DelegateCall) and registry.delegates[call.delegate].atomic
+
+
+def _can_take_over(claim: Claim, time_limit: float) -> bool:
+    """Whether all that its attempt does with the database belongs in a transaction with this limit."""
+    return claim.time_limit == time_limit and not claim.call.failure.breaker and _is_atomic(claim.call)
+
+
 class _Attempt:
-    def __init__(self, claim: Claim) -> None:
-        self.claim = claim
+    def __init__(self, claim: Claim, relay: Relay, is_followed: bool) -> None:
+        self.claim, self.relay, self.is_followed = claim, relay, is_followed
         self.began = time.monotonic()
         #: The delegate's own copy, which may hold secrets that were never stored.
         self.vars: dict[str, Any] = {}
 
     def make(self) -> Failure | None:
-        claim, call = self.claim, self.claim.call
         try:
-            for rehearsal in rehearsals:
-                rehearsal(claim)
-            if isinstance(call, DelegateCall):
-                self._call_delegate(call)
+            if _is_atomic(self.claim.call):
+                self._in_transaction()
             else:
-                assert isinstance(call, Notify)
-                self._report(fanout.send(claim, call) if call.for_each else mail.send(claim, call))
+                self._send(self._call(listening.Calling(self.claim, is_atomic=False)))
         except KeyboardInterrupt:
             raise
         except BaseException as error:
@@ -63,35 +72,42 @@ class _Attempt:
             return self._report_failure(error)
         return None
 
-    def _call_delegate(self, call: DelegateCall) -> None:
-        claim, delegate = self.claim, registry.delegates[call.delegate]
-        step = delegates.step_for(claim, call)
-        self.vars = step.vars
-        if not delegate.atomic:
-            with turns.out_of_turn(), listening.call(claim, is_atomic=False):
-                outcome = delegates.run(claim, call, delegate, step)
-            self._report(outcome)
-            return
-        with limits.bounded_atomic(claim.time_limit):
-            with listening.call(claim, is_atomic=True) as calling:
-                outcome = delegates.run(claim, call, delegate, step)
-            if calling.aborts:
-                # The report locks the token, and the instance comes before that in the order of locks.
-                list(ProcessInstance.objects.filter(pk=claim.instance.pk).select_for_update(no_key=True))
-            self._report(outcome)
+    def _in_transaction(self) -> None:
+        claim, relay, calling = self.claim, self.relay, listening.Calling(self.claim, is_atomic=True)
+        with relay.turn(claim.time_limit):
+            report = self._call(calling)
+            if not calling.aborts:
+                claims.report(relay.database, claim, report, then=relay.ending(is_followed=self.is_followed))
+                return
+            # The report locks the token, and the instance comes before that in the order of locks.
+            list(ProcessInstance.objects.filter(pk=claim.instance.pk).select_for_update(no_key=True))
+            claims.report(relay.database, claim, report)
             calling.carry_out_aborts()
 
-    def _report(self, outcome: dict[str, Any]) -> None:
-        self._send(outcome | {"duration": time.monotonic() - self.began})
+    def _call(self, calling: listening.Calling) -> dict[str, Any]:
+        """Returns the report."""
+        claim, call = self.claim, self.claim.call
+        for rehearsal in rehearsals:
+            rehearsal(claim)
+        if isinstance(call, DelegateCall):
+            step = delegates.step_for(claim, call)
+            self.vars = step.vars
+            with nullcontext() if calling.is_atomic else turns.out_of_turn(), calling:
+                outcome = delegates.run(claim, call, registry.delegates[call.delegate], step)
+        else:
+            assert isinstance(call, Notify)
+            outcome = fanout.send(claim, call) if call.for_each else mail.send(claim, call)
+        return outcome | {"duration": time.monotonic() - self.began}
 
     def _send(self, report: dict[str, Any]) -> None:
+        database = self.relay.database
         try:
-            claims.report(self.claim, report)
+            claims.report(database, self.claim, report)
         except DatabaseError as error:
-            if connection().in_atomic_block or not _cut_off(error):
+            if database.in_atomic_block or not _cut_off(error):
                 raise
             # The connection died while it idled through the call, whose outcome still holds.
-            claims.report(self.claim, report)
+            claims.report(database, self.claim, report)
 
     def _report_failure(self, error: BaseException) -> Failure | None:
         claim, duration = self.claim, time.monotonic() - self.began

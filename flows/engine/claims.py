@@ -7,13 +7,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from django.db import DatabaseError
+from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.models import Model, QuerySet
 
 from flows.engine.settings import Settings
 from flows.exceptions import ClaimLost
 from flows.language.graph import Call, Process
 from flows.models import ProcessInstance, Token, clock, direct
-from flows.models.base import connection
+from flows.models.tokens import CLAIM_LOST, FENCE
 
 
 @dataclass(kw_only=True, slots=True)
@@ -32,14 +34,25 @@ class Claim:
     passes_breaker: bool = False
 
 
-def report(claim: Claim, outcome: dict[str, Any]) -> None:
-    """End the attempt. The next advance reads the outcome off the token, and writes the history in bulk."""
+def report(database: BaseDatabaseWrapper, claim: Claim, outcome: dict[str, Any], *, then: str = "") -> None:
+    """End the attempt. The next advance reads the outcome off the token, and writes the history in bulk.
+
+    `then` is a `Relay`'s ending, to send in the same trip.
+    """
     now = clock.now()
-    fence = "UPDATE flows_token SET state = 'reported', claim = '', due = %s, report = %s WHERE id = %s AND claim = %s"
-    if not direct.update(
-        connection(), fence, now, json.dumps(outcome | {"at": now}), claim.token.pk, claim.token.claim
-    ):
-        raise lost(claim)
+    values = now, json.dumps(outcome | {"at": now}), claim.token.pk, claim.token.claim
+    if then or (direct.is_idle(database) and not database.in_atomic_block):
+        try:
+            direct.call(database, "flows_report", *values, then=then)
+        except DatabaseError as error:
+            if getattr(error.__cause__, "sqlstate", None) == CLAIM_LOST:
+                raise lost(claim) from None
+            raise
+        return
+    with database.cursor() as cursor:
+        cursor.execute(FENCE, values)
+        if not cursor.rowcount:
+            raise lost(claim)
 
 
 def is_held(claim: Claim) -> bool:

@@ -40,7 +40,7 @@ def step_for(claim: Claim, call: DelegateCall) -> Step[Any]:
 
 def run(claim: Claim, call: DelegateCall, delegate: Delegate, step: Step[Any]) -> dict[str, Any]:
     """Returns what goes into the attempt's report."""
-    grace = _ASYNC_GRACE if inspect.iscoroutinefunction(delegate.function) else 0
+    grace = _ASYNC_GRACE if delegate.is_async else 0
     with limits.time_limit(claim.time_limit, grace=grace):
         result = delegate.function(step)
         if result is not None and inspect.isawaitable(result):

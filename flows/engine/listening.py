@@ -7,7 +7,6 @@ instance's next batch, so that saving a row which points at the record takes no 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -48,6 +47,12 @@ class Calling:
     is_atomic: bool
     aborts: list[tuple[Provisional, Abort]] = field(default_factory=list)
 
+    def __enter__(self) -> None:
+        self._reset = calling.set(self)
+
+    def __exit__(self, *error: object) -> None:
+        calling.reset(self._reset)
+
     def carry_out_aborts(self) -> None:
         for write, own in self.aborts:
             if write.stands:
@@ -55,16 +60,6 @@ class Calling:
 
 
 calling: ContextVar[Calling | None] = ContextVar("calling", default=None)
-
-
-@contextmanager
-def call(claim: Claim, *, is_atomic: bool) -> Iterator[Calling]:
-    this = Calling(claim, is_atomic)
-    reset = calling.set(this)
-    try:
-        yield this
-    finally:
-        calling.reset(reset)
 
 
 def listened_for(process: Process) -> set[tuple[str, str, str]]:

@@ -2,6 +2,8 @@ import django.db.models.deletion
 from django.conf import settings
 from django.db import migrations, models
 
+import flows.models.routines
+
 
 class Migration(migrations.Migration):
     initial = True
@@ -587,6 +589,14 @@ class Migration(migrations.Migration):
             model_name="token",
             index=models.Index(
                 condition=models.Q(("state", "held")), fields=["breaker", "since"], name="flows_token_held"
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="token",
+            constraint=flows.models.routines.Routine(
+                body="BEGIN UPDATE flows_token SET state = 'reported', claim = '', due = $1, report = $2 WHERE id = $3 AND claim = $4; IF FOUND THEN RETURN NULL; END IF; RAISE 'This attempt has lost its claim.' USING ERRCODE = 'FL001'; END",
+                name="flows_report",
+                parameters="float8, jsonb, bigint, text",
             ),
         ),
         migrations.AddIndex(

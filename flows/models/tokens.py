@@ -12,6 +12,12 @@ from flows import conf
 from flows.models import clock
 from flows.models.base import PrimaryQuerySet, name_field
 from flows.models.instances import ProcessInstance
+from flows.models.routines import Routine
+
+#: Ends an attempt, and hits nothing once its claim is gone. It takes the time, the report, the token and the claim.
+FENCE = "UPDATE flows_token SET state = 'reported', claim = '', due = %s, report = %s WHERE id = %s AND claim = %s"
+#: The SQLSTATE with which `flows_report` says that it hit nothing.
+CLAIM_LOST = "FL001"
 
 
 def nonce() -> str:
@@ -108,6 +114,15 @@ class Token(models.Model):
                 fields=["id"], condition=models.Q(spent__gt=0) & ~models.Q(state="stalled"), name="flows_token_failing"
             ),
             models.Index(fields=["breaker", "since"], condition=models.Q(state="held"), name="flows_token_held"),
+        ]
+        constraints = [
+            # It raises, so a COMMIT can be sent along with it.
+            Routine(
+                name="flows_report",
+                parameters="float8, jsonb, bigint, text",
+                body=f"BEGIN {FENCE % ('$1', '$2', '$3', '$4')}; IF FOUND THEN RETURN NULL; END IF;"
+                f" RAISE 'This attempt has lost its claim.' USING ERRCODE = '{CLAIM_LOST}'; END",
+            )
         ]
 
     def __str__(self) -> str:

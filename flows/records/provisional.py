@@ -6,6 +6,7 @@ import weakref
 from typing import Any
 
 from django.db import transaction
+from django.db.backends.base.base import BaseDatabaseWrapper
 
 from flows.models.base import alias
 
@@ -17,10 +18,7 @@ class Provisional:
 
     def __init__(self) -> None:
         self.committed = False
-
-        def commit() -> None:
-            self.committed = True
-
+        commit = _Callback(self)
         self._callback = weakref.ref(commit)
         transaction.on_commit(commit, using=alias())
 
@@ -30,3 +28,22 @@ class Provisional:
 
     def __getstate__(self) -> dict[str, bool]:
         return {"committed": self.stands}
+
+
+class _Callback:
+    def __init__(self, write: Provisional) -> None:
+        self._write = write
+
+    def __call__(self) -> None:
+        self._write.committed = True
+
+
+def are_alone(database: BaseDatabaseWrapper) -> bool:
+    """Whether nothing else waits for the commit."""
+    return all(type(callback) is _Callback for _, callback, _ in database.run_on_commit)
+
+
+def settle(database: BaseDatabaseWrapper) -> None:
+    """After a commit that Django has not seen."""
+    while database.run_on_commit:
+        database.run_on_commit.pop()[1]()

@@ -55,6 +55,11 @@ class Keeper:
         self._return(unbegun)
         return current
 
+    def following(self) -> Claim | None:
+        """What `next` will give, unless that has gone back by then."""
+        with self._mutex:
+            return self._hand[0] if self._hand else None
+
     def become_attentive(self) -> None:
         was_busy, self._is_busy = self._is_busy, False
         if was_busy:

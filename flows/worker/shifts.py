@@ -11,6 +11,7 @@ from flows.engine import limits, turns
 from flows.engine.advance import advance
 from flows.engine.attempts import attempt
 from flows.engine.claims import Claim
+from flows.engine.transactions import Relay
 from flows.models import Heartbeat, clock
 from flows.models.base import connection
 from flows.worker import keeper, places, sweep, wakeups
@@ -124,10 +125,11 @@ class _Shift:
         began, watchdog = time.monotonic(), Watchdog()
         self.keeper.deal(hand)
         try:
-            while claim := self.keeper.next():
-                watchdog.watch(claim)
-                attempt(claim)
-                self.reported.append(claim.instance.pk)
+            with Relay() as relay:
+                while claim := self.keeper.next():
+                    watchdog.watch(claim)
+                    attempt(claim, relay, self.keeper.following())
+                    self.reported.append(claim.instance.pk)
         finally:
             watchdog.rest()
         return time.monotonic() - began
