@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from datetime import timedelta
+from itertools import zip_longest
 from typing import Any
 
 from django.conf import settings
@@ -99,22 +100,22 @@ def assert_path(subject: Model, *steps: str) -> None:
 
 def _run_due() -> None:
     reported: list[int] = []
+    in_test_case = connection().in_atomic_block
     while True:
-        with _commit_callbacks():
+        with _commit_callbacks(in_test_case):
             advanced = advance_batch(_BATCH, reported)
         if not advanced.instances:
             return
-        for claim in advanced.claims:
-            with _commit_callbacks():
-                attempts.attempt(claim, Relay())
+        with Relay() as relay:
+            for claim, following in zip_longest(advanced.claims, advanced.claims[1:]):
+                with _commit_callbacks(in_test_case):
+                    attempts.attempt(claim, relay, following)
         reported = [claim.instance.pk for claim in advanced.claims]
 
 
-def _commit_callbacks() -> AbstractContextManager[Any]:
+def _commit_callbacks(in_test_case: bool) -> AbstractContextManager[Any]:
     """Inside a TestCase nothing commits, so the callbacks are run where a worker would have committed."""
-    if connection().in_atomic_block:
-        return TestCase.captureOnCommitCallbacks(using=alias(), execute=True)
-    return nullcontext()
+    return TestCase.captureOnCommitCallbacks(using=alias(), execute=True) if in_test_case else nullcontext()
 
 
 def _move_back(delta: timedelta) -> None:

@@ -25,6 +25,12 @@ def configured() -> Iterator[CheckMessage]:
             hint="Move it to PostgreSQL, or route flows and the registered models to a database that is.",
             id="flows.E005",
         )
+    elif database.vendor == "sqlite" and not database.features.can_return_columns_from_insert:
+        yield Error(
+            f"flows needs SQLite 3.35 or later, and {setting} has an older one.",
+            hint="Use a Python that is built with a newer SQLite, or move to PostgreSQL.",
+            id="flows.E005",
+        )
     elif database.vendor == "sqlite" and str(options.get("transaction_mode")).upper() not in ("IMMEDIATE", "EXCLUSIVE"):
         yield Error(
             f'{setting} is SQLite with deferred transactions, which fail with "database is locked" beside a worker.',

@@ -15,7 +15,7 @@ from flows.engine.settings import Settings
 from flows.exceptions import ClaimLost
 from flows.language.graph import Call, Process
 from flows.models import ProcessInstance, Token, clock, direct
-from flows.models.tokens import CLAIM_LOST, FENCE
+from flows.models.routines import CLAIM_LOST, FENCE, REPORT
 
 
 @dataclass(kw_only=True, slots=True)
@@ -43,7 +43,7 @@ def report(database: BaseDatabaseWrapper, claim: Claim, outcome: dict[str, Any],
     values = now, json.dumps(outcome | {"at": now}), claim.token.pk, claim.token.claim
     if then or (direct.is_idle(database) and not database.in_atomic_block):
         try:
-            direct.call(database, "flows_report", *values, then=then)
+            direct.call(database, REPORT.name, *values, then=then)
         except DatabaseError as error:
             if getattr(error.__cause__, "sqlstate", None) == CLAIM_LOST:
                 raise lost(claim) from None

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
 from typing import Any
 
 from django.db.models import Model
@@ -21,9 +20,9 @@ LONGEST_KEY = 255
 def create(
     definition_id: int, process: Process, particulars: Sequence[Mapping[str, Any]], *, if_current: str = ""
 ) -> list[dict[str, Any]]:
-    """All or none. Each of `particulars` holds the same columns. Returns the instances' columns, with their ids.
+    """All or none. Returns the instances' columns, with their ids.
 
-    On PostgreSQL, `if_current` takes the definition's digest, and creates nothing unless that is current and on.
+    `particulars` may hold what `routines.START` reads. `if_current` is its too, and counts only on PostgreSQL.
     """
     if not particulars:
         return []
@@ -33,8 +32,10 @@ def create(
     started = {"started_at": clock.moment(now)}
     if database.vendor == "postgresql":
         with database.cursor() as cursor:
-            statement = _statement(tuple(common.items()), process.first, tuple(particulars[0]), if_current)
-            cursor.execute(statement, {"given": bulk.to_json(particulars), "now": now})
+            cursor.execute(
+                "SELECT flows_start(%s, %s, %s, %s, %s, %s, %s)",
+                [definition_id, process.name, record_model, process.first, bulk.to_json(particulars), now, if_current],
+            )
             ids = sorted(pk for (pk,) in cursor.fetchall())
         if not ids:
             return []
@@ -45,28 +46,6 @@ def create(
             bulk.insert(Token, [{**token, "instance_id": pk, "visit": nonce()} for pk in ids])
     signals.work_due.send(Token, at=now)
     return [{**common, **started, **own, "id": pk} for own, pk in zip(particulars, ids, strict=True)]
-
-
-@lru_cache(maxsize=256)
-def _statement(common: tuple[tuple[str, Any], ...], first_step: str, own_columns: tuple[str, ...], digest: str) -> str:
-    """Both inserts as one statement, which needs no transaction around it, with its constants written in."""
-    instance = bulk.literals(bulk.defaults_of(ProcessInstance) | dict(common))
-    instance |= {column: f"own ->> '{column}'" for column in own_columns}
-    instance |= {column: f"own -> '{column}'" for column in own_columns if column in ("vars", "memory")}
-    instance["started_at"] = "to_timestamp(%(now)s)"
-    token = bulk.literals(bulk.defaults_of(Token) | {"step": first_step})
-    token |= {"instance_id": "id", "due": "%(now)s", "since": "%(now)s"}
-    token["visit"] = "replace(gen_random_uuid()::text, '-', '')"
-    condition = ""
-    if digest:
-        is_it = f"id = {instance['definition_id']} AND digest = '{digest}'"
-        condition = f"WHERE (SELECT is_current AND enabled FROM flows_processdefinition WHERE {is_it})"
-    return (
-        f"WITH made AS (INSERT INTO flows_processinstance ({', '.join(instance)})"
-        f" SELECT {', '.join(instance.values())} FROM jsonb_array_elements(%(given)s) AS own {condition} RETURNING id)"
-        f" INSERT INTO flows_token ({', '.join(token)})"
-        f" SELECT {', '.join(token.values())} FROM made RETURNING instance_id"
-    )
 
 
 def keys_of(process: Process, key: str, record: Model) -> dict[str, str]:

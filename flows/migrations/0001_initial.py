@@ -594,9 +594,17 @@ class Migration(migrations.Migration):
         migrations.AddConstraint(
             model_name="token",
             constraint=flows.models.routines.Routine(
-                body="BEGIN UPDATE flows_token SET state = 'reported', claim = '', due = $1, report = $2 WHERE id = $3 AND claim = $4; IF FOUND THEN RETURN NULL; END IF; RAISE 'This attempt has lost its claim.' USING ERRCODE = 'FL001'; END",
+                body="UPDATE flows_token SET state = 'reported', claim = '', due = $1, report = $2 WHERE id = $3 AND claim = $4; IF NOT FOUND THEN RAISE 'This attempt has lost its claim.' USING ERRCODE = 'FL001'; END IF;",
                 name="flows_report",
-                parameters="float8, jsonb, bigint, text",
+                signature="(float8, jsonb, bigint, text) RETURNS void",
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="token",
+            constraint=flows.models.routines.Routine(
+                body="RETURN QUERY WITH made AS ( INSERT INTO flows_processinstance (definition_id, process, state, activity, record_model, record_key, business_key, vars, memory, skipped_seconds, started_at) SELECT definition, process_name, 'running', 'running', coalesce(own ->> 'record_model', model_label), coalesce(own ->> 'record_key', ''), coalesce(own ->> 'business_key', ''), coalesce(own -> 'vars', '{}'), coalesce(own -> 'memory', '{}'), 0, to_timestamp(at) FROM jsonb_array_elements(given) AS own WHERE if_current = '' OR ( SELECT is_current AND enabled FROM flows_processdefinition WHERE id = definition AND digest = if_current ) RETURNING id ) INSERT INTO flows_token (instance_id, step, state, due, since, visit, fork, claim, attempts, spent, moves, message, topic, breaker, data) SELECT id, first_step, 'ready', at, at, replace(gen_random_uuid()::text, '-', ''), '', '', 0, 0, 1, '', '', '', '{}' FROM made RETURNING instance_id;",
+                name="flows_start",
+                signature="(definition bigint, process_name text, model_label text, first_step text, given jsonb, at float8, if_current text) RETURNS SETOF bigint",
             ),
         ),
         migrations.AddIndex(

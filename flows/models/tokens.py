@@ -9,15 +9,9 @@ from django.db import models
 from django.utils.translation import gettext_lazy as _
 
 from flows import conf
-from flows.models import clock
+from flows.models import clock, routines
 from flows.models.base import PrimaryQuerySet, name_field
 from flows.models.instances import ProcessInstance
-from flows.models.routines import Routine
-
-#: Ends an attempt, and hits nothing once its claim is gone. It takes the time, the report, the token and the claim.
-FENCE = "UPDATE flows_token SET state = 'reported', claim = '', due = %s, report = %s WHERE id = %s AND claim = %s"
-#: The SQLSTATE with which `flows_report` says that it hit nothing.
-CLAIM_LOST = "FL001"
 
 
 def nonce() -> str:
@@ -115,15 +109,7 @@ class Token(models.Model):
             ),
             models.Index(fields=["breaker", "since"], condition=models.Q(state="held"), name="flows_token_held"),
         ]
-        constraints = [
-            # It raises, so a COMMIT can be sent along with it.
-            Routine(
-                name="flows_report",
-                parameters="float8, jsonb, bigint, text",
-                body=f"BEGIN {FENCE % ('$1', '$2', '$3', '$4')}; IF FOUND THEN RETURN NULL; END IF;"
-                f" RAISE 'This attempt has lost its claim.' USING ERRCODE = '{CLAIM_LOST}'; END",
-            )
-        ]
+        constraints = [routines.REPORT, routines.START]
 
     def __str__(self) -> str:
         return f"{self.step} ({self.state})"

@@ -1,16 +1,32 @@
-"""A forked worker must not share its parent's pooled connections, and django-q2 closes only those that are in use."""
+"""What a worker should inherit from the cluster that forks it, and what it must not."""
 
 from __future__ import annotations
 
+import gc
+import sys
+from importlib import import_module
 from typing import Any
 
 from django.db import connections
+
+_HEAVIEST = ("flows.language.compiler", "flows.worker.shifts")
 
 #: Never closed or collected here, since their sockets are still the parent's.
 _inherited: list[Any] = []
 
 
+def preload() -> None:
+    """Import once what each worker would: it starts sooner, and shares the memory."""
+    if "django_q.cluster" in sys.modules and _HEAVIEST[-1] not in sys.modules:
+        for module in _HEAVIEST:
+            import_module(module)
+        # A full collection would otherwise walk all that is loaded, stalling a worker and unsharing its pages.
+        gc.collect()
+        gc.freeze()
+
+
 def forget_pools() -> None:
+    """django-q2 closes only the connections that are in use, and not those that wait in a pool."""
     for database in connections.all(initialized_only=True):
         pools = getattr(database, "_connection_pools", {})
         if database.alias in pools:

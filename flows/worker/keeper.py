@@ -32,7 +32,7 @@ class Keeper:
         self._mutex = threading.Lock()
         self._hand: deque[Claim] = deque()
         self._current: Claim | None = None
-        self._dealt_at = self._renewed_at = self._looks_at = 0.0
+        self._dealt_at = self._began_at = self._renewed_at = self._looks_at = 0.0
         self._patience = _LOOK_EVERY
         self._is_busy = False
         self._stop = threading.Event()
@@ -50,7 +50,7 @@ class Keeper:
         with self._mutex:
             is_first = self._current is None
             self._current = self._hand.popleft() if self._hand and (is_first or not self._is_stale()) else None
-            current = self._current
+            current, self._began_at = self._current, time.monotonic()
             unbegun = [] if current else self._empty_hand()
         self._return(unbegun)
         return current
@@ -97,7 +97,7 @@ class Keeper:
     def _stand_in(self) -> None:
         with self._mutex:
             current = self._current
-            if current is None or not self._is_stale():
+            if current is None or time.monotonic() - (self._dealt_at if self._hand else self._began_at) < FRESH_SECONDS:
                 return
             unbegun = self._empty_hand()
         if self._return(unbegun) or not self._is_busy:

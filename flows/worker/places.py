@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 from dataclasses import dataclass
+from typing import Any
 
 from django.conf import settings
 
@@ -39,38 +40,37 @@ def workers() -> int:
 
 
 def is_anyone_coming() -> bool:
-    with connection().cursor() as cursor:
-        cursor.execute("SELECT 1 FROM flows_place WHERE state <> 'busy' AND expires > %s LIMIT 1", [clock.now()])
-        return cursor.fetchone() is not None
+    return bool(_rows("SELECT 1 FROM flows_place WHERE state <> 'busy' AND expires > %s LIMIT 1", clock.now()))
 
 
 def outlook(place: int) -> Outlook:
-    with connection().cursor() as cursor:
-        cursor.execute(
-            "SELECT (SELECT min(due) FROM flows_token WHERE due IS NOT NULL),"
-            " count(CASE WHEN state = 'attentive' THEN 1 END), count(CASE WHEN state = 'queued' THEN 1 END)"
-            " FROM flows_place WHERE id > %s AND expires > %s",
-            [place, clock.now()],
-        )
-        return Outlook(*cursor.fetchone())
+    (row,) = _rows(
+        "SELECT (SELECT min(due) FROM flows_token WHERE due IS NOT NULL),"
+        " count(CASE WHEN state = 'attentive' THEN 1 END), count(CASE WHEN state = 'queued' THEN 1 END)"
+        " FROM flows_place WHERE id > %s AND expires > %s",
+        place,
+        clock.now(),
+    )
+    return Outlook(*row)
 
 
 def reserve() -> str:
-    now = clock.now()
+    now, reserved = clock.now(), nonce()
+    late = "state = 'queued' AND expires < %s"
     # The oldest stays good, or a queue that is merely slow would outdate every shift before it began.
-    if late := list(
-        Place.objects.filter(state=Place.State.QUEUED, expires__lt=now).order_by("pk").values_list("pk")[1:]
-    ):
-        Place.objects.filter(pk__in=[pk for (pk,) in late], state=Place.State.QUEUED).delete()
-    return Place.objects.create(nonce=nonce(), state=Place.State.QUEUED, expires=now + _QUEUED_SECONDS).nonce
+    _rows(f"DELETE FROM flows_place WHERE {late} AND id > (SELECT min(id) FROM flows_place WHERE {late})", now, now)
+    _rows("INSERT INTO flows_place (nonce, state, expires) VALUES (%s, 'queued', %s)", reserved, now + _QUEUED_SECONDS)
+    return reserved
 
 
 def take(reserved: str, seconds: float) -> int | None:
     """The place's id, or None for a message that has been delivered before."""
-    place = Place.objects.filter(nonce=reserved)
-    if not place.filter(state=Place.State.QUEUED).update(state=Place.State.ATTENTIVE, expires=clock.now() + seconds):
-        return None
-    return place.values_list("pk", flat=True).first()
+    taken = _rows(
+        "UPDATE flows_place SET state = 'attentive', expires = %s WHERE nonce = %s AND state = 'queued' RETURNING id",
+        clock.now() + seconds,
+        reserved,
+    )
+    return taken[0][0] if taken else None
 
 
 def mark(place: int, state: Place.State) -> None:
@@ -78,8 +78,15 @@ def mark(place: int, state: Place.State) -> None:
 
 
 def leave(reserved: str) -> None:
-    Place.objects.filter(nonce=reserved).delete()
+    _rows("DELETE FROM flows_place WHERE nonce = %s", reserved)
 
 
 def forget_lost() -> None:
     Place.objects.filter(expires__lt=clock.now() - _FORGOTTEN_SECONDS).delete()
+
+
+def _rows(statement: str, *params: Any) -> list[Any]:
+    """Between a start and its first call, and between two shifts, the ORM would take longer than the database."""
+    with connection().cursor() as cursor:
+        cursor.execute(statement, params)
+        return list(cursor.fetchall()) if cursor.description else []

@@ -55,9 +55,8 @@ def _work(reserved: str) -> None:
     clock.read()
     with turns.turn():
         place = places.take(reserved, _SHIFT_SECONDS + 1)
-        if place is None:
-            return
-        Heartbeat.beat()
+    if place is None:
+        return
     shift = _Shift(place)
     try:
         with limits.handling_alarms():
@@ -75,6 +74,7 @@ def _work(reserved: str) -> None:
             outlook = places.outlook(place)
         if outlook.due_in <= wakeups.HORIZON and not (outlook.attentive or outlook.queued):
             wakeups.queue_shift()
+        Heartbeat.beat()
         sweep.install()
 
 
@@ -83,7 +83,7 @@ class _Shift:
         self.place = place
         self.keeper = keeper.Keeper(place)
         self.reported: list[int] = []
-        self.worked_at = self.recruited_at = 0.0
+        self.worked_at = self.recruits_at = 0.0
         self.ends = time.monotonic() + _SHIFT_SECONDS
         poll = places.cluster_option("poll", 0.2)
         self.tick = min(max(poll / 4, 0.002), 0.05)
@@ -136,11 +136,13 @@ class _Shift:
 
     def _recruit(self) -> None:
         """Under a backlog, keep a shift queued for each worker. Each that starts does the same, on any machine."""
-        if time.monotonic() - self.recruited_at < _RECRUIT_EVERY:
+        if (now := time.monotonic()) < self.recruits_at:
             return
-        self.recruited_at = time.monotonic()
+        self.recruits_at = now + _RECRUIT_EVERY
         outlook = places.outlook(self.place)
         if outlook.due_in <= 0:
+            # Whoever takes one of these replaces it, so there is no more to do before the hand-over.
+            self.recruits_at = max(self.recruits_at, self.hands_over)
             for _ in range(places.workers() - outlook.queued):
                 wakeups.queue_shift()
 

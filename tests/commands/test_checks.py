@@ -83,6 +83,13 @@ def test_the_databases_settings(monkeypatch, vendor, given, ids):
     assert [message.split()[0] for message in found()] == ids
 
 
+def test_an_old_sqlite_is_refused(monkeypatch):
+    monkeypatch.setattr(connections["default"], "vendor", "sqlite")
+    monkeypatch.setattr(connection.features, "can_return_columns_from_insert", False)
+    (message,) = found()
+    assert "E005" in message and "SQLite 3.35" in message
+
+
 @postgres_only
 def test_the_servers_own_isolation_level(db):
     assert found(databases=["default"]) == []

@@ -60,7 +60,7 @@ def test_a_save_and_its_start_commit_together_under_autocommit():
     publish(WAIT, head="trigger: {onCreate: Tenant}")
 
     def fail(execute, sql, *rest):
-        if "flows_token" in sql:
+        if "flows_token" in sql or "flows_start(" in sql:
             raise RuntimeError
         return execute(sql, *rest)
 
