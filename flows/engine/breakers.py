@@ -10,14 +10,14 @@ from django.db.models.functions import Random
 from flows import conf, signals
 from flows.engine import retries
 from flows.engine.retries import Failure, Nature
-from flows.models import Breaker, Token, clock
+from flows.models import Breaker, Token, bulk, clock
 from flows.models.base import atomic
 
 logger = logging.getLogger("flows")
 
 
 def look_up(name: str) -> Breaker | None:
-    return Breaker.objects.filter(name=name).first()
+    return next(iter(bulk.select(Breaker, "name = %s", name)), None)
 
 
 def give_up_at(name: str, held_since: float) -> float:

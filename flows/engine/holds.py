@@ -25,11 +25,11 @@ class Holds:
 
     @cached_property
     def _pauses(self) -> list[Pause]:
-        return bulk.everything(Pause)
+        return bulk.select(Pause)
 
     @cached_property
     def _open_breakers(self) -> set[str]:
-        return set(Breaker.objects.filter(opened__isnull=False).values_list("name", flat=True))
+        return {breaker.name for breaker in bulk.select(Breaker, "opened IS NOT NULL")}
 
     def is_paused(self, process: str, step: str, breaker: str | None) -> bool:
         for pause in self._pauses:

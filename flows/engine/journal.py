@@ -25,6 +25,8 @@ class Journal:
         self.incidents: list[dict[str, Any]] = []
         self.tasks: list[dict[str, Any]] = []
         self.withdrawn_visits: list[str] = []
+        #: By visit, whom its open task now goes to.
+        self.reassigned: dict[str, dict[str, Any]] = {}
         #: By resolution, the instance and visit of each open incident to close.
         self.resolved: dict[str, list[tuple[int, str]]] = defaultdict(list)
         self.rerun_instances: list[int] = []
@@ -55,6 +57,9 @@ class Journal:
         if self.withdrawn_visits:
             tasks = UserTask.objects.open().filter(visit__in=self.withdrawn_visits)
             tasks.update(state=UserTask.State.WITHDRAWN, closed_at=self.moment)
+        for visit, assignment in self.reassigned.items():
+            nobody = dict.fromkeys(("assignee_id", "group_id", "claimed_by_id"))
+            UserTask.objects.filter(visit=visit).update(**nobody | assignment)
         for resolution, stalls in self.resolved.items():
             _open_incidents(stalls).update(resolved_at=self.moment, resolution=resolution, resolved_by=self._actor)
         for step, moved in self.renamed.items():
@@ -87,4 +92,4 @@ class Journal:
 def _open_incidents(visits: list[tuple[int, str]]) -> QuerySet[Incident]:
     instances, nonces = zip(*visits, strict=True)
     # Not `open()`: the planner would then search the index of all open incidents for these few.
-    return Incident.objects.filter(instance_id__in=instances, visit__in=nonces, resolution="")
+    return Incident.objects.filter(instance_id__in=bulk.among(instances), visit__in=nonces, resolution="")

@@ -14,6 +14,7 @@ from typing import Any
 
 from django.db.models import JSONField, Model
 from django.db.models.base import ModelState
+from django.db.models.expressions import RawSQL
 
 from flows.models.base import Row, connection, rows_of
 
@@ -48,9 +49,10 @@ class Writes:
             # The planner cannot see into the JSON. Without the ids spelt out, it reads a middling table whole.
             self._statements.append(
                 f"UPDATE {table} SET {changes} FROM {_given(model)} AS given"
-                f" WHERE {table}.id = given.id AND {table}.id IN ({id_list(row.pk for row in rows)})"
+                f" WHERE {table}.id = given.id AND {table}.id = ANY(%s)"
             )
             self._params.append(to_json([values_of(row, ("id", *columns)) for row in rows]))
+            self._params.append(_id_array(row.pk for row in rows))
             return
         fields = [_fields(model)[column] for column in columns]
         changes = ", ".join(f'"{column}" = %s' for column in columns)
@@ -62,7 +64,8 @@ class Writes:
 
     def delete(self, model: type[Model], ids: Sequence[int]) -> None:
         if ids and self._database.vendor == "postgresql":
-            self._statements.append(_delete_statement(model, ids))
+            self._statements.append(f"DELETE FROM {model._meta.db_table} WHERE id = ANY(%s)")
+            self._params.append(_id_array(ids))
         else:
             delete(model, ids)
 
@@ -89,7 +92,7 @@ def insert(model: type[Model], rows: Sequence[Values]) -> list[int]:
 def delete(model: type[Model], ids: Sequence[int]) -> None:
     if ids:
         with connection().cursor() as cursor:
-            cursor.execute(_delete_statement(model, ids))
+            cursor.execute(f"DELETE FROM {model._meta.db_table} WHERE id IN ({id_list(ids)})")
 
 
 def objects(model: type[Row], rows: Sequence[Sequence[Any]]) -> list[Row]:
@@ -108,9 +111,9 @@ def objects(model: type[Row], rows: Sequence[Sequence[Any]]) -> list[Row]:
     return made
 
 
-def everything(model: type[Row]) -> list[Row]:
+def select(model: type[Row], condition: str = "TRUE", *params: Any) -> list[Row]:
     with connection().cursor() as cursor:
-        cursor.execute(f"SELECT id, {_column_list(model)} FROM {model._meta.db_table}")
+        cursor.execute(f"SELECT id, {_column_list(model)} FROM {model._meta.db_table} WHERE {condition}", params)
         return objects(model, cursor.fetchall())
 
 
@@ -125,6 +128,11 @@ def literals(values: Values) -> dict[str, str]:
 
 def id_list(ids: Iterable[int]) -> str:
     return ", ".join(f"{pk:d}" for pk in ids)
+
+
+def among(ids: Iterable[int]) -> RawSQL:
+    """For an `__in` lookup, which takes longer over a list's values than the database does."""
+    return RawSQL(id_list(ids) or "NULL", ())
 
 
 def values_of(row: Model, columns: Sequence[str]) -> dict[str, Any]:
@@ -174,8 +182,8 @@ def _insert_statement(model: type[Model]) -> str:
     return f"INSERT INTO {model._meta.db_table} ({_column_list(model)}) SELECT {', '.join(values)} FROM {_given(model)}"
 
 
-def _delete_statement(model: type[Model], ids: Sequence[int]) -> str:
-    return f"DELETE FROM {model._meta.db_table} WHERE id IN ({id_list(ids)})"
+def _id_array(ids: Iterable[int]) -> str:
+    return f"{{{id_list(ids)}}}"
 
 
 def _given(model: type[Model]) -> str:

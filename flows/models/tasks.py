@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from django.conf import settings
+from django.contrib.auth import get_user_model
 from django.db import models
 from django.utils.translation import gettext_lazy as _
 
@@ -31,6 +32,13 @@ class TaskQuerySet(PrimaryQuerySet["UserTask"]):
             return self.all()
         theirs = models.Q(assignee=user)
         return self.filter(theirs | models.Q(group__in=user.groups.all()) if hasattr(user, "groups") else theirs)
+
+    def abandoned(self) -> TaskQuerySet:
+        """Open, but its group or assignee has been deleted, or its assignee or claimant is no longer active."""
+        gone = models.Q(assignee=None, group=None)
+        if any(field.name == "is_active" for field in get_user_model()._meta.concrete_fields):
+            gone |= models.Q(assignee__is_active=False) | models.Q(claimed_by__is_active=False)
+        return self.open().filter(gone)
 
     def inbox(self, user: Any) -> TaskQuerySet:
         """The user's open tasks, but for those that someone else has claimed."""

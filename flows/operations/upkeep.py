@@ -1,4 +1,4 @@
-"""Keeps the tables small: prunes finished instances, and merges the tally."""
+"""The sweep's chores: pruning finished instances, merging the tally, and finding tasks that nobody can see."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from flows import conf
 from flows.engine import turns
 from flows.models import HistoryEntry, Incident, ProcessInstance, StartRequest, Tally, Token, UserTask, bulk, clock
 from flows.models.base import atomic
-from flows.operations.base import Progress
+from flows.operations.base import Progress, Target, for_each
 
 _CHUNK = 1000
 _HOURS_KEPT_APART = 48
@@ -37,7 +37,7 @@ def prune(*, for_seconds: float = float("inf"), progress: Progress | None = None
             if not ids:
                 break
             for model in (HistoryEntry, Incident, UserTask, StartRequest):
-                model.objects.filter(instance_id__in=ids).delete()
+                model.objects.filter(instance_id__in=bulk.among(ids)).delete()
             bulk.delete(ProcessInstance, ids)
         pruned, after = pruned + len(ids), ids[-1]
         if progress:
@@ -61,3 +61,17 @@ def merge_tally() -> None:
                 for key, rows in merged.items()
             ],
         )
+
+
+def reassign_abandoned_tasks() -> None:
+    """A worker assigns each as it did at first, or opens an incident."""
+
+    def wake(target: Target) -> None:
+        for token in target.run.tokens:
+            if token.visit == target.visit and token.state == Token.State.WAITING:
+                token.data, token.due = token.data | {"abandoned": True}, target.run.batch.now
+
+    tasks = UserTask.objects.abandoned()
+    at_task = Token.objects.filter(instance_id__in=tasks.values("instance_id"), visit__in=tasks.values("visit"))
+    with turns.turn():
+        for_each(at_task.filter(state=Token.State.WAITING), wake, None, None)

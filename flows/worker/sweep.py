@@ -34,6 +34,7 @@ def run() -> None:
         if earliest is not None and earliest <= clock.now() + wakeups.HORIZON:
             # Whoever seems to be coming may be dead, or its message lost.
             wakeups.queue_shift()
+    upkeep.reassign_abandoned_tasks()
     upkeep.merge_tally()
     upkeep.prune(for_seconds=_PRUNING_SECONDS)
 

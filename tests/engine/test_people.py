@@ -11,6 +11,7 @@ import flows
 from errorcodes import Code
 from flows.models import Incident, UserTask
 from flows.testing import advance, assert_path
+from flows.worker import sweep
 from tests.shop.models import Customer, Invoice
 from tests.support import fresh, publish
 
@@ -113,6 +114,54 @@ def test_a_missing_group_is_an_incident(invoice):
     flows.start("Flow", invoice)
     advance()
     assert "no group named 'Nobody'" in Incident.objects.open().get().message
+
+
+def deactivate(user):
+    User.objects.filter(pk=user.pk).update(is_active=False)
+
+
+def after_a_sweep():
+    sweep.run()
+    advance()
+
+
+@pytest.mark.parametrize("leave", [deactivate, User.delete])
+def test_the_task_of_someone_who_has_left_goes_to_the_fallback_and_keeps_its_timer(invoice, clerk, leave):
+    boss = User.objects.create(username="manager")
+    Customer.objects.update(manager=boss)
+    review = "review userTask: assignee: {path: customer.manager, fallback: Finance}, timeout: {after: P2D, then: end}"
+    task = open_task(invoice, review)
+    advance(timedelta(days=1))
+    after_a_sweep()
+    assert list(UserTask.objects.inbox(boss)) == [task]
+    leave(boss)
+    after_a_sweep()
+    after_a_sweep()
+    assert list(UserTask.objects.inbox(clerk)) == [task]
+    assert task.instance.history.filter(message__contains="assigned anew").count() == 1
+    advance(timedelta(days=1, seconds=1))
+    assert task.instance.history.filter(kind="timed_out").exists()
+
+
+def test_the_claim_of_someone_who_has_left_is_released(invoice, clerk, colleague):
+    task = flows.claim_task(open_task(invoice, "review userTask: assignee: Finance"), clerk)
+    deactivate(clerk)
+    after_a_sweep()
+    assert flows.complete_task(task, colleague).state == "completed"
+
+
+def test_a_task_whose_group_is_deleted_is_an_incident_until_there_is_one_again(invoice, clerk):
+    task = open_task(invoice, "review userTask: assignee: Finance")
+    Group.objects.all().delete()
+    after_a_sweep()
+    after_a_sweep()
+    incident = Incident.objects.get()
+    assert "no group named 'Finance'" in incident.message
+    clerk.groups.add(Group.objects.create(name="Finance"))
+    flows.retry(incident)
+    advance()
+    flows.complete_task(UserTask.objects.inbox(clerk).get(pk=task.pk), clerk)
+    assert fresh(task.instance).state == "completed"
 
 
 @pytest.mark.parametrize(("rule", "is_closed"), [("", True), (", separateFrom: []", False)])

@@ -36,6 +36,8 @@ def wait_for_person(run: Run, token: Token, step: HumanTask) -> None:
         if step.timeout.then:
             side = run.spawn(step.timeout.then, beside=token, fork=token.fork)
             side.data["sideOf"] = [*side.data.get("sideOf", ()), step.name]
+    if token.data.get("abandoned"):
+        _assign_anew(run, token, step)
     timers.arm(run, token)
 
 
@@ -51,6 +53,13 @@ def _open(run: Run, token: Token, step: HumanTask) -> None:
     journal.tasks.append(task | _assignment(run, step) | {"created_at": journal.moment})
     timers.begin_waiting(run, token)
     token.data = token.data | {"task": True}
+
+
+def _assign_anew(run: Run, token: Token, step: HumanTask) -> None:
+    """It stays the same task, so its timers run on."""
+    run.batch.journal.reassigned[token.visit] = _assignment(run, step)
+    run.note(Kind.NOTED, step.name, message="Whoever had the task is gone, so it has been assigned anew.")
+    token.data = token.data | {"abandoned": False}
 
 
 def _come_back(run: Run, side: Token, at_task: list[Token]) -> None:
