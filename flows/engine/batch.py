@@ -142,6 +142,10 @@ class Batch:
                 signals.work_due.send(Token, at=min(dues))
         return self.happenings
 
+    def release(self) -> None:
+        """Runs point back at their batch, so without this they would all wait for the garbage collector."""
+        self.runs = {}
+
     def _add(self, instance: ProcessInstance, process: Process, tokens: list[Token]) -> Run:
         self._states[instance.pk] = instance.state, instance.activity
         self._note_loaded(tokens)

@@ -74,6 +74,10 @@ class Keeper:
     def _is_stale(self) -> bool:
         return time.monotonic() - self._dealt_at > FRESH_SECONDS
 
+    def _patient_for(self) -> float:
+        """The seconds until the hand goes stale or, if it is empty, until the last call counts as slow."""
+        return (self._dealt_at if self._hand else self._began_at) + FRESH_SECONDS - time.monotonic()
+
     def _empty_hand(self) -> list[Claim]:
         unbegun, self._hand = list(self._hand), deque()
         return unbegun
@@ -85,7 +89,7 @@ class Keeper:
         return bool(unbegun)
 
     def _keep(self) -> None:
-        while not self._stop.wait(_TICK):
+        while not self._stop.wait(max(self._patient_for(), _TICK)):
             try:
                 self._stand_in()
             except Exception:
@@ -97,7 +101,7 @@ class Keeper:
     def _stand_in(self) -> None:
         with self._mutex:
             current = self._current
-            if current is None or time.monotonic() - (self._dealt_at if self._hand else self._began_at) < FRESH_SECONDS:
+            if current is None or self._patient_for() > 0:
                 return
             unbegun = self._empty_hand()
         if self._return(unbegun) or not self._is_busy:

@@ -43,6 +43,11 @@ def is_anyone_coming() -> bool:
     return bool(_rows("SELECT 1 FROM flows_place WHERE state <> 'busy' AND expires > %s LIMIT 1", clock.now()))
 
 
+def is_any_lost() -> bool:
+    """Whether a shift seems to have died lately, outside any slow call."""
+    return Place.objects.filter(state=Place.State.ATTENTIVE, expires__lt=clock.now()).exists()
+
+
 def outlook(place: int) -> Outlook:
     (row,) = _rows(
         "SELECT (SELECT min(due) FROM flows_token WHERE due IS NOT NULL),"

@@ -7,7 +7,7 @@ import time
 
 from django.db import Error as DatabaseError
 
-from flows.engine import limits, turns
+from flows.engine import limits, stepwise, turns
 from flows.engine.advance import advance
 from flows.engine.attempts import attempt
 from flows.engine.claims import Claim
@@ -30,6 +30,7 @@ _OUTAGE_SECONDS = 60
 
 #: Kept from shift to shift. Small at first, as nothing is known of how slow the calls are.
 _batch_size = 8
+_is_new_worker = True
 
 
 def run(reserved: str) -> None:
@@ -91,6 +92,11 @@ class _Shift:
         self.hands_over = self.ends - min(poll + 0.05, _SHIFT_SECONDS / 2)
 
     def work(self) -> None:
+        global _is_new_worker
+        if _is_new_worker and places.is_any_lost():
+            with turns.turn():
+                stepwise.advance_longest_due()
+        _is_new_worker = False
         while time.monotonic() < self.ends:
             if self._round(_batch_size):
                 self.worked_at = time.monotonic()
@@ -117,7 +123,7 @@ class _Shift:
                 # Aim at a last call that begins well before its claim goes stale. Most of what an advance costs is
                 # the same for any size, so counting it here would shrink the batch to one when the database is slow.
                 fitting = min(fitting, 1 + len(self.reported) * 0.8 * keeper.FRESH_SECONDS / calling)
-            _batch_size = max(1, min(int(fitting), size * 2 if is_full else size, _LARGEST_BATCH))
+            _batch_size = max(1, min(int(fitting), size * 4 if is_full else size, _LARGEST_BATCH))
         return bool(advanced.instances)
 
     def _attempt(self, hand: list[Claim]) -> float:

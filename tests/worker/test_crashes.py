@@ -6,6 +6,7 @@ from textwrap import dedent
 import pytest
 from django.conf import settings
 
+import flows
 from errorcodes import Code
 from flows.models import Incident, ProcessInstance
 from tests.servers import kill_group
@@ -103,6 +104,21 @@ def test_a_finished_call_is_not_repeated_when_the_worker_dies_in_the_next_step(s
     assert "after death" in site.log.read_text()
     (call,) = trace.read("calls")
     assert (writes(invoice), fresh(invoice).status) == ([call.key], "paid")
+
+
+def test_a_gate_that_kills_its_worker_every_time_ends_in_an_incident_and_its_neighbours_finish(site):
+    publish("issued: setField: status, value: issued", "rejected: setField: status, value: rejected")
+    invoices = start("", "", "die", "", "")
+    site.cluster(flows={"LEASE": "PT0.5S"}, q={"workers": 1})
+    wait_for(lambda: Incident.objects.exists() and ProcessInstance.objects.live().count() == 1)
+    incident = Incident.objects.get()
+    assert (incident.step, incident.code, incident.instance.record) == ("rejected", Code.WORKER_LOST, invoices[2])
+    assert [fresh(invoice).status for invoice in invoices] == ["rejected"] * 2 + ["issued"] + ["rejected"] * 2
+
+    Invoice.objects.update(reference="")
+    flows.retry(incident)
+    wait_for_end()
+    assert fresh(invoices[2]).status == "rejected"
 
 
 @pytest.mark.parametrize(

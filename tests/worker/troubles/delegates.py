@@ -20,6 +20,7 @@ def register():
     flows.delegate(act)
     flows.delegate(name="act_outside", atomic=False)(act_outside)
     flows.gate(Invoice, status="paid")(dies_once)
+    flows.gate(Invoice, status="rejected")(dies_if_told)
 
 
 def act(step):
@@ -41,6 +42,11 @@ def die(step=None):
 def dies_once(invoice):
     if not trace.read("gates"):
         trace.note("gates")
+        die()
+
+
+def dies_if_told(invoice):
+    if invoice.reference == "die":
         die()
 
 

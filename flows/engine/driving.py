@@ -1,0 +1,47 @@
+"""What a worker does with any batch that it has picked."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from flows.engine import cancelling, events, interpreter, limits
+from flows.engine.batch import Batch
+from flows.engine.run import Run
+from flows.engine.transactions import bounded_atomic
+from flows.models.base import connection
+
+#: Only gates, and locks that events need, can make a batch slow.
+_TIME_LIMIT = 25.0
+_LOCK_WAIT = 0.5
+
+
+@contextmanager
+def transaction(batch: Batch) -> Iterator[None]:
+    with bounded_atomic(_TIME_LIMIT, lock_wait=_LOCK_WAIT), limits.time_limit(_TIME_LIMIT):
+        yield
+        events.dispatch(batch.save())
+
+
+def drive(batch: Batch, runs: list[Run], *, only: int | None = None) -> None:
+    """Move every due token as far as it goes, or `only` the one with this id by one step."""
+    # A suspect must be claimed alone, so it has to come before any other claim.
+    runs.sort(key=lambda run: not any("suspect" in token.data for token in run.tokens))
+    free = set(batch.attach_records(runs))
+    for run in runs:
+        due = [t for t in run.tokens if t.due is not None and t.due <= batch.now and only in (None, t.pk)]
+        if only is not None:
+            run.arrivals.clear()
+        if run in free:
+            interpreter.drive(run, due, one_step=only is not None)
+        else:
+            for token in due:
+                run.put_off(token)
+    # A later run may have aborted an earlier one, whose call must then not be made.
+    for claim in list(batch.claims) if batch.happenings else ():
+        cancelling.abort_if_due(batch.runs[claim.instance.pk])
+
+
+def is_connected() -> bool:
+    """Django closes a connection that it could not roll back. That is the database's trouble, and no token's."""
+    return connection().connection is not None
