@@ -33,13 +33,15 @@ def attempt(claim: Claim, relay: Relay, following: Claim | None = None) -> None:
     name = claim.call.failure.breaker
     breaker = breakers.look_up(name) if name else None
     if breaker and breaker.is_open and not claim.passes_breaker:
+        relay.end()
         claims.give_back([claim])
         return
-    is_followed = following is not None and not name and _can_take_over(following, claim.time_limit)
+    mends_breaker = breaker is not None and breaker.failures > 0
+    is_followed = following is not None and not mends_breaker and _can_take_over(following, claim.time_limit)
     failure = _Attempt(claim, relay, is_followed).make()
     if name and failure:
         breakers.record_failure(name, failure, claim.instance.pk)
-    elif name and breaker and breaker.failures:
+    elif name and mends_breaker:
         breakers.record_success(name, went_through_open=claim.passes_breaker)
 
 
@@ -48,8 +50,7 @@ def _is_atomic(call: Call) -> bool:
 
 
 def _can_take_over(claim: Claim, time_limit: float) -> bool:
-    """Whether all that its attempt does with the database belongs in a transaction with this limit."""
-    return claim.time_limit == time_limit and not claim.call.failure.breaker and _is_atomic(claim.call)
+    return claim.time_limit == time_limit and _is_atomic(claim.call)
 
 
 class _Attempt:

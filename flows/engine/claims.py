@@ -15,6 +15,7 @@ from flows.engine.settings import Settings
 from flows.exceptions import ClaimLost
 from flows.language.graph import Call, Process
 from flows.models import ProcessInstance, Token, clock, direct
+from flows.models.base import connection
 from flows.models.routines import CLAIM_LOST, FENCE, REPORT
 
 
@@ -59,9 +60,16 @@ def is_held(claim: Claim) -> bool:
     return _held([claim]).exists()
 
 
-def renew(claim: Claim, **progress: Any) -> bool:
-    """Extend the lease, and store the token's columns that are given. False if the claim is gone."""
-    return bool(_held([claim]).update(due=clock.now() + claim.settings.lease_for(claim.time_limit), **progress))
+def renew(claim: Claim, data: dict[str, Any] | None = None) -> bool:
+    """Extend the lease, and replace the token's `data` if that is given. False if the claim is gone."""
+    due = clock.now() + claim.settings.lease_for(claim.time_limit)
+    # A fan-out does this for every message, so it is spared the ORM.
+    with connection().cursor() as cursor:
+        cursor.execute(
+            "UPDATE flows_token SET due = %s, data = coalesce(%s, data) WHERE id = %s AND claim = %s",
+            [due, None if data is None else json.dumps(data), claim.token.pk, claim.token.claim],
+        )
+        return bool(cursor.rowcount)
 
 
 def give_back(claims: Sequence[Claim]) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import nullcontext
 from typing import Any
 
 from django.db.models import Model
@@ -40,7 +41,7 @@ def send(claim: Claim, call: Notify) -> dict[str, Any]:
                 failure = failures.describe(error, variables.secrets(claim.process, claim.instance.vars))
                 outcome = "failed"
             counts[outcome] += 1
-            with atomic():
+            with atomic() if call.outcome or failure else nullcontext():
                 if call.outcome:
                     stamp = f"failed: {failure.message}" if failure else outcome
                     rows.change(row, {call.outcome: failures.cut(stamp, call.outcome.max_length)})

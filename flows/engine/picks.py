@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -23,12 +23,12 @@ class Pick(NamedTuple):
 
 
 def longest_due(now: float, limit: int) -> list[Pick]:
-    return _pick(f"token.due <= %s ORDER BY token.due LIMIT {limit:d}", now)
+    return _pick(f"token.due <= {now!r} ORDER BY token.due LIMIT {limit:d}")
 
 
 def due_in(instance_ids: Collection[int], now: float) -> list[Pick]:
     # "+ 0" keeps the planner off the index of due times, which would walk the whole backlog.
-    return _pick(f"token.instance_id IN ({bulk.id_list(instance_ids)}) AND token.due + 0 <= %s", now)
+    return _pick(f"token.instance_id IN ({bulk.id_list(instance_ids)}) AND token.due + 0 <= {now!r}")
 
 
 def first_of(tokens: QuerySet[Token], limit: int) -> list[Pick]:
@@ -57,12 +57,11 @@ def tokens_of(instance_ids: Collection[int]) -> dict[int, list[Token]]:
     return tokens
 
 
-def _pick(condition: str, *params: Any) -> list[Pick]:
+def _pick(condition: str) -> list[Pick]:
     rows = _locked(
         f"SELECT {_columns(Token, 'token')}, {_columns(ProcessInstance, 'instance')}, {_DIGEST}"
         " FROM flows_token AS token JOIN flows_processinstance AS instance ON instance.id = token.instance_id"
         f" WHERE {condition}",
-        params,
         how="OF instance, token SKIP LOCKED",
     )
     width = len(bulk.columns_of(Token)) + 1
@@ -71,10 +70,11 @@ def _pick(condition: str, *params: Any) -> list[Pick]:
     return list(map(Pick, tokens, owners, [row[-1] for row in rows]))
 
 
-def _locked(query: str, params: Sequence[Any] = (), how: str = "") -> list[Any]:
+def _locked(query: str, how: str = "") -> list[Any]:
+    """It takes no parameters, as searching a long list of ids for placeholders is slow."""
     database = connection()
     with database.cursor() as cursor:
-        cursor.execute(f"{query} FOR NO KEY UPDATE {how}" if database.features.has_select_for_update else query, params)
+        cursor.execute(f"{query} FOR NO KEY UPDATE {how}" if database.features.has_select_for_update else query)
         return list(cursor.fetchall())
 
 

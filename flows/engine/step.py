@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Mapping
+from contextlib import nullcontext
 from typing import Any, Generic, TypeVar
 
 from asgiref.sync import sync_to_async
@@ -14,7 +15,7 @@ from flows.engine.batch import Batch
 from flows.engine.steps import writes
 from flows.exceptions import InvalidInput, MissingRow
 from flows.models import ProcessInstance
-from flows.models.base import alias, atomic, rows_of
+from flows.models.base import alias, atomic, connection, rows_of
 from flows.records import memory
 from flows.records.rows import Changes, Rows, auto_now_stamps, forget_generated
 from flows.registry import registry
@@ -54,7 +55,8 @@ class Step(Generic[Record]):
         if not statuses:
             self._write(values)
             return
-        with atomic():
+        # A refused status writes nothing, so by itself it needs no savepoint.
+        with atomic() if values or not connection().in_atomic_block else nullcontext():
             self._write(values)
             self._write_statuses(statuses)
 
@@ -78,8 +80,8 @@ class Step(Generic[Record]):
         events.dispatch(writes.date_happenings(self.instance, record, dates))
 
     def _write_statuses(self, statuses: Changes) -> None:
-        check_may_write_status()
         batch = Batch()
+        check_may_write_status(batch.rows)
         stored = batch.rows.lock_one(type(self.record), self.instance.record_key)
         if stored is None:
             raise MissingRow("The record has been deleted.")
@@ -91,12 +93,12 @@ class Step(Generic[Record]):
         memory.remember_written(self.record, [field.attname for field in changes])
 
 
-def check_may_write_status() -> None:
+def check_may_write_status(rows: Rows) -> None:
     """Lock the running delegate's record, and refuse to write over a status that has ended its flow meanwhile."""
     here = listening.calling.get()
     if here is None or (registration := here.claim.process.record) is None:
         return
-    claim, rows = here.claim, Rows()
+    claim = here.claim
     stored = rows.lock_one(registration.model, claim.instance.record_key)
     # An undo runs because of such a status, and the delegate may have set it itself.
     is_exempt = not claim.instance.is_live or here.aborts

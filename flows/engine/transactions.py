@@ -68,7 +68,10 @@ class Relay:
         if self._is_passed_on:
             provisional.settle(self.database)
         else:
-            self.__exit__(None, None, None)
+            self.end()
+
+    def end(self) -> None:
+        self.__exit__(None, None, None)
 
     def ending(self, *, is_followed: bool) -> str:
         """What to send behind the turn's last statement. Blank if it has to commit in the ordinary way.

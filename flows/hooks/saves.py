@@ -14,6 +14,7 @@ from flows.hooks import saved
 from flows.hooks.wrapping import wrap
 from flows.models.base import alias, atomic, rows_of
 from flows.records import memory
+from flows.records.rows import Rows
 from flows.registry import Registration, registry
 
 
@@ -83,7 +84,7 @@ def _keep_stored_values(
     if not row._state.adding:
         changed = memory.changed(row, names)
         if memory.is_lent(row) and registration.status and registration.status.attname in changed:
-            step.check_may_write_status()
+            step.check_may_write_status(Rows())
         untouched = stored.keys() - changed
         for name in untouched:
             if name not in row.__dict__ or memory.differ(row.__dict__[name], stored[name]):

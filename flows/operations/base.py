@@ -15,7 +15,7 @@ from flows.engine import events, failures
 from flows.engine.batch import Batch
 from flows.engine.run import Run
 from flows.exceptions import InvalidInput, NotFound, WrongState
-from flows.models import Incident, ProcessInstance, Token
+from flows.models import Incident, ProcessInstance, Token, bulk
 from flows.models.base import atomic
 
 #: An instance, one of its incidents, or one of its paths.
@@ -88,7 +88,7 @@ def for_each(targets: Targets, act: Callable[[Target], None], by: Any, progress:
         chunk = addresses[start : start + _CHUNK]
         with batch_by(by) as batch:
             batch.lock({address.instance for address in chunk}, with_records=False)
-            named = Incident.objects.filter(pk__in=[address.incident for address in chunk if address.incident])
+            named = Incident.objects.filter(pk__in=bulk.among(each.incident for each in chunk if each.incident))
             incidents: dict[int | None, bool] = {pk: not closed for pk, closed in named.values_list("pk", "resolution")}
             for instance, visit, incident in chunk:
                 try:
@@ -100,6 +100,7 @@ def for_each(targets: Targets, act: Callable[[Target], None], by: Any, progress:
                     if isinstance(targets, Subject):
                         raise
                     report.skipped[refusal.message] += 1
+        batch.release()
         if progress:
             progress(len(chunk))
     return report

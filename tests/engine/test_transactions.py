@@ -8,7 +8,7 @@ from django.db import connection, transaction
 
 import flows
 from errorcodes import Code
-from flows.models import Incident, ProcessInstance
+from flows.models import Breaker, Incident, ProcessInstance, clock
 from flows.testing import advance
 from tests.shop.models import Customer, Invoice, LedgerEntry
 from tests.support import elsewhere, fresh, postgres_only, publish
@@ -105,6 +105,20 @@ def test_each_call_has_its_own_bounds_and_one_that_is_not_atomic_has_no_transact
     advance()
     short, long = (True, "10s", False), (True, "20s", False)
     assert seen == [short, short, long, long, (False, "0", False), long]
+
+
+def test_a_breaker_that_opens_between_two_calls_holds_the_second_for_good(delegate):
+    def work(step):
+        if step.record.number == "0":
+            elsewhere(lambda: Breaker.objects.create(name="partner", opened=clock.now(), probe_due=clock.now() + 60))
+
+    calls = delegate("work", work)
+    delegate("fail", fail)
+    publish("work: delegate: work, breaker: partner")
+    publish("fail:", name="Fail")
+    _, second, _ = start("Flow", "Flow", "Fail")
+    advance()
+    assert (len(calls), second.tokens.get().state) == (1, "held")
 
 
 def test_a_send_after_a_call_is_reported_for_good(delegate):
