@@ -21,11 +21,11 @@ from benchmarks.trial import Trial
 from tests.servers import Postgres
 
 PEERS = ("absurd", "dbos", "procrastinate", "q2")
-#: Each workload's number of flows.
-RACES = {"invoice": 2000, "flaky": 2000, "lateness": 105, "latency": 30}
-OURS_ALONE = {"delegates": 2000, "crowded": 2000, "slow_calls": 8000, "start_many": 100_000, "memory": 100_000}
+#: Each workload's number of flows. A peer's steps are always calls, so its `delegates` is its `invoice`.
+RACES = {"invoice": 2000, "delegates": 2000, "flaky": 2000, "lateness": 105, "latency": 30}
+OURS_ALONE = {"crowded": 2000, "slow_calls": 8000, "start_many": 100_000, "memory": 100_000}
 #: These take long and vary little.
-RUN_ONCE = ("lateness", "latency", "crowded", "slow_calls", "memory")
+RUN_ONCE = ("lateness", "latency", "memory")
 
 
 @contextmanager
@@ -40,6 +40,8 @@ def scratch_database(server: str) -> Iterator[str]:
 
 
 def measure(server: str, engine: str, workload: str) -> dict[str, float]:
+    if workload == "delegates" and engine in PEERS:
+        workload = "invoice"
     options = import_module(f"benchmarks.engines.{engine}").options(workload)
     with scratch_database(server) as url, tempfile.TemporaryDirectory() as folder:
         trial = Trial(engine, workload, (RACES | OURS_ALONE)[workload], url, folder, options)
@@ -49,13 +51,16 @@ def measure(server: str, engine: str, workload: str) -> dict[str, float]:
 
 
 def race(server: str, workload: str, engines: list[str], repeats: int) -> None:
-    # Round by round, so that a slow spell of the machine falls on every engine.
-    rounds = [{engine: measure(server, engine, workload) for engine in engines} for _ in range(repeats)]
+    entrants = {engine: (engine, workload) for engine in engines}
+    if workload == "crowded":
+        entrants["flows, with empty tables"] = "flows", "invoice"
+    # Round by round, so that a slow spell of the machine falls on every entrant.
+    rounds = [{label: measure(server, *entrant) for label, entrant in entrants.items()} for _ in range(repeats)]
     names = list(rounds[0][engines[0]])
     print(f"\n| {workload} | {' | '.join(names)} |\n|{' --- |' * (len(names) + 1)}")
-    for engine in engines:
-        medians = [statistics.median(figures[engine][name] for figures in rounds) for name in names]
-        print(f"| {engine} | {' | '.join(f'{median:,.1f}' for median in medians)} |", flush=True)
+    for label in entrants:
+        medians = [statistics.median(figures[label][name] for figures in rounds) for name in names]
+        print(f"| {label} | {' | '.join(f'{median:,.1f}' for median in medians)} |", flush=True)
 
 
 def features(server: str) -> None:

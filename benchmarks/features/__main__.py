@@ -14,14 +14,14 @@ def main() -> None:
     django.setup()
     from django.conf import settings
 
-    from benchmarks.features import operating, working
+    from benchmarks.features import operating, steps, working
     from benchmarks.features.bench import Bench
 
     settings.EMAIL_BACKEND = "django.core.mail.backends.locmem.EmailBackend"
     logging.disable()
     call_command("migrate", verbosity=0)
     print(f"\n| On {connection.display_name} | Takes |\n| --- | --- |")
-    groups = [working.saves, working.publishing, working.fan_out, working.tasks, working.external_work]
+    groups = [steps.shapes, working.saves, working.publishing, working.fan_out, working.tasks, working.external_work]
     groups += [operating.bulk_retry, operating.pruning, operating.lists, operating.idleness, operating.start_up]
     for group in groups:
         if not sys.argv[1:] or group.__name__ in sys.argv[1:]:

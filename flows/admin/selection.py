@@ -13,7 +13,6 @@ from django.http import HttpResponse, HttpResponseRedirect
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
-from flows import conf
 from flows.admin import lists, records
 from flows.admin.base import Visit
 from flows.admin.paging import LARGEST_ID
@@ -128,11 +127,10 @@ class Selection:
         """The rows that a confirmation counted then, less those that have changed since."""
         rows = self.rows().filter(pk__lte=highest)
         # Time alone brings a row onto these two lists.
-        late = moment - conf.seconds(conf.setting("OVERDUE_AFTER"))
         if self.listing is lists.OVERDUE:
-            rows = rows.filter(Q(due__lt=late) | Q(blocked_since__lt=late))
+            rows &= Token.objects.overdue(moment)
         elif self.listing is lists.UNFETCHED:
-            rows = rows.filter(since__lt=late)
+            rows &= Token.objects.unfetched(moment)
         if self.model is Token:
             return rows.filter(since__lte=moment)
         if self.model is Incident:

@@ -40,22 +40,22 @@ class TokenQuerySet(PrimaryQuerySet["Token"]):
         """Where instances stand: every token but the messengers."""
         return self.exclude(state=TokenState.EVENT)
 
-    def overdue(self) -> TokenQuerySet:
+    def overdue(self, at: float | None = None) -> TokenQuerySet:
         """Work that a worker should have done by now, or that a locked record has kept it from."""
-        limit = _overdue_before()
+        limit = _overdue_before(at)
         return self.filter(models.Q(due__lt=limit) | models.Q(blocked_since__lt=limit))
 
-    def unfetched(self) -> TokenQuerySet:
+    def unfetched(self, at: float | None = None) -> TokenQuerySet:
         """External work that no worker has come for."""
-        return self.filter(state=TokenState.OFFERED, since__lt=_overdue_before()).exclude(topic="")
+        return self.filter(state=TokenState.OFFERED, since__lt=_overdue_before(at)).exclude(topic="")
 
     def earliest_due(self) -> float | None:
         earliest: float | None = self.filter(due__isnull=False).aggregate(due=models.Min("due"))["due"]
         return earliest
 
 
-def _overdue_before() -> float:
-    return clock.now() - conf.seconds(conf.setting("OVERDUE_AFTER"))
+def _overdue_before(at: float | None) -> float:
+    return (clock.now() if at is None else at) - conf.seconds(conf.setting("OVERDUE_AFTER"))
 
 
 class Token(models.Model):
