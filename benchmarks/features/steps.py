@@ -20,7 +20,7 @@ _SHAPES = {
     "a call with `step.update(status=)`": ["issue:"],
     "a call with `step.record.save()`": ["save:"],
     "a call that fails and takes its `onError`": ["fail: delegate: fail, onError: sent", _SENT],
-    "two calls in parallel": ["both parallel: branches: [a, b]", "a: delegate: noop", "b: delegate: noop"],
+    "two calls in parallel": ["both parallel: branches: [a, b], next: end", "a: delegate: noop", "b: delegate: noop"],
     "a mail, kept in memory": ["tell: notify: {to: accounts@acme.example, subject: Hello, body: Hello}"],
     "a timer": ["rest wait: after: PT1S", _SENT],
     "50 setters": [f"s{n}: setField: note, value: v{n}" for n in range(50)],

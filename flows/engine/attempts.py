@@ -33,7 +33,6 @@ def attempt(claim: Claim, relay: Relay, following: Claim | None = None) -> None:
     name = claim.call.failure.breaker
     breaker = breakers.look_up(name) if name else None
     if breaker and breaker.is_open and not claim.passes_breaker:
-        relay.end()
         claims.give_back([claim])
         return
     mends_breaker = breaker is not None and breaker.failures > 0
@@ -50,7 +49,8 @@ def _is_atomic(call: Call) -> bool:
 
 
 def _can_take_over(claim: Claim, time_limit: float) -> bool:
-    return claim.time_limit == time_limit and _is_atomic(claim.call)
+    """A breaker is looked up first, and that must not be part of the delegate's transaction."""
+    return claim.time_limit == time_limit and not claim.call.failure.breaker and _is_atomic(claim.call)
 
 
 class _Attempt:
@@ -78,7 +78,7 @@ class _Attempt:
         with relay.turn(claim.time_limit):
             report = self._call(calling)
             if not calling.aborts:
-                claims.report(relay.database, claim, report, then=relay.ending(is_followed=self.is_followed))
+                claims.report(relay.database, claim, report, then=relay.plan_ending(is_followed=self.is_followed))
                 return
             # The report locks the token, and the instance comes before that in the order of locks.
             list(ProcessInstance.objects.filter(pk=claim.instance.pk).select_for_update(no_key=True))

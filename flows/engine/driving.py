@@ -17,8 +17,9 @@ _LOCK_WAIT = 0.5
 
 
 @contextmanager
-def transaction(batch: Batch) -> Iterator[None]:
-    with bounded_atomic(_TIME_LIMIT, lock_wait=_LOCK_WAIT), limits.time_limit(_TIME_LIMIT):
+def transaction(batch: Batch, *, lock_wait: float = _LOCK_WAIT) -> Iterator[None]:
+    """With a `lock_wait` of 0, only the time limit ends a wait for a lock."""
+    with bounded_atomic(_TIME_LIMIT, lock_wait=lock_wait), limits.time_limit(_TIME_LIMIT):
         yield
         events.dispatch(batch.save())
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Mapping
-from contextlib import nullcontext
 from typing import Any, Generic, TypeVar
 
 from asgiref.sync import sync_to_async
@@ -15,7 +14,7 @@ from flows.engine.batch import Batch
 from flows.engine.steps import writes
 from flows.exceptions import InvalidInput, MissingRow
 from flows.models import ProcessInstance
-from flows.models.base import alias, atomic, connection, rows_of
+from flows.models.base import alias, atomic, rows_of
 from flows.records import memory
 from flows.records.rows import Changes, Rows, auto_now_stamps, forget_generated
 from flows.registry import registry
@@ -55,8 +54,7 @@ class Step(Generic[Record]):
         if not statuses:
             self._write(values)
             return
-        # A refused status writes nothing, so by itself it needs no savepoint.
-        with atomic() if values or not connection().in_atomic_block else nullcontext():
+        with atomic():
             self._write(values)
             self._write_statuses(statuses)
 

@@ -66,7 +66,7 @@ def _mark(token_id: int) -> _Mark | None:
         for run, token in _with_token(batch.take(Token.objects.filter(pk=token_id, due__lte=batch.now), 1), token_id):
             deaths, was_due = token.data.get(_MARKS, 0), token.due
             if deaths >= retries.MOST_DEATHS:
-                _wipe(token)
+                token.forget(_MARKS)
                 interpreter.stall(run, token, WorkerLost(f"The worker died or stopped at this step {deaths} times."))
                 return None
             token.data, token.due = token.data | {_MARKS: deaths + 1}, batch.now + batch.settings.lease
@@ -78,15 +78,17 @@ def _unmark(batch: Batch, mark: _Mark) -> list[tuple[Run, Token]]:
     """Empty if someone has moved the token meanwhile."""
     found = _with_token(batch.lock([mark.instance_id], with_records=False), mark.token_id)
     for _run, token in found:
-        _wipe(token)
-        if token.due == mark.leased_until:
+        token.forget(_MARKS)
+        # A server may round the floats that it sends.
+        if abs((token.due or 0) - mark.leased_until) < 0.001:
             token.due = mark.was_due
     return [(run, token) for run, token in found if token.due is not None and token.due <= batch.now]
 
 
 def _blame(mark: _Mark, error: Exception) -> None:
     batch = Batch(in_worker=True)
-    with driving.transaction(batch):
+    # Giving up on the instance's lock would leave the mark, to be counted as a death.
+    with driving.transaction(batch, lock_wait=0):
         for run, token in _unmark(batch, mark):
             conflicts = token.data.get("conflicts", 0) + 1
             if getattr(error.__cause__, "sqlstate", None) == _LOCK_NOT_AVAILABLE:
@@ -100,7 +102,3 @@ def _blame(mark: _Mark, error: Exception) -> None:
 
 def _with_token(runs: list[Run], token_id: int) -> list[tuple[Run, Token]]:
     return [(run, token) for run in runs for token in run.tokens if token.pk == token_id]
-
-
-def _wipe(token: Token) -> None:
-    token.data = {key: value for key, value in token.data.items() if key != _MARKS}

@@ -68,13 +68,10 @@ class Relay:
         if self._is_passed_on:
             provisional.settle(self.database)
         else:
-            self.end()
+            self.__exit__(None, None, None)
 
-    def end(self) -> None:
-        self.__exit__(None, None, None)
-
-    def ending(self, *, is_followed: bool) -> str:
-        """What to send behind the turn's last statement. Blank if it has to commit in the ordinary way.
+    def plan_ending(self, *, is_followed: bool) -> str:
+        """Gives what must be sent behind the turn's last statement; blank if it is to commit in the ordinary way.
 
         A turn that follows must have the same limit.
         """

@@ -10,7 +10,7 @@ from django.db import models
 from django.utils.translation import gettext_lazy as _
 
 from flows.language.graph import Form, HumanTask
-from flows.models.base import PrimaryQuerySet, name_field
+from flows.models.base import PrimaryQuerySet, name_field, rows_of
 from flows.models.instances import ProcessInstance
 
 
@@ -34,10 +34,16 @@ class TaskQuerySet(PrimaryQuerySet["UserTask"]):
         return self.filter(theirs | models.Q(group__in=user.groups.all()) if hasattr(user, "groups") else theirs)
 
     def abandoned(self) -> TaskQuerySet:
-        """Open, but its group or assignee has been deleted, or its assignee or claimant is no longer active."""
+        """Open, but whoever has it is deleted or inactive, or has claimed it and then left its group."""
+        users = rows_of(get_user_model())
+        fields = {field.name for field in users.model._meta.get_fields()}
         gone = models.Q(assignee=None, group=None)
-        if any(field.name == "is_active" for field in get_user_model()._meta.concrete_fields):
+        if "is_active" in fields:
             gone |= models.Q(assignee__is_active=False) | models.Q(claimed_by__is_active=False)
+        if {"groups", "is_superuser"} <= fields:
+            entitled = models.Q(groups=models.OuterRef("group")) | models.Q(is_superuser=True)
+            stays = models.Exists(users.filter(entitled, pk=models.OuterRef("claimed_by")))
+            gone |= models.Q(~stays, group__isnull=False, claimed_by__isnull=False)
         return self.open().filter(gone)
 
     def inbox(self, user: Any) -> TaskQuerySet:

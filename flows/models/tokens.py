@@ -114,6 +114,10 @@ class Token(models.Model):
     def __str__(self) -> str:
         return f"{self.step} ({self.state})"
 
+    def forget(self, *keys: str) -> None:
+        """`data` is replaced and never edited, so that a batch can see that it has changed."""
+        self.data = {key: value for key, value in self.data.items() if key not in keys}
+
     @property
     def due_at(self) -> datetime | None:
         return None if self.due is None else clock.moment(self.due)

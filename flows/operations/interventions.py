@@ -93,7 +93,7 @@ def revive(run: Run, token: Token) -> None:
     if token.state == TokenState.STALLED:
         run.resolve(token, Resolution.RETRIED)
         token.spent, token.moves, token.held_since = 0, 0, None
-        token.data = {key: value for key, value in data.items() if key not in ("streak", "conflicts", "waitingSince")}
+        token.forget("streak", "conflicts", "waitingSince")
     run.rest(token, TokenState.REPORTED if token.report else TokenState.READY, run.batch.now)
     if "waitingSince" in data:
         token.state, token.since = TokenState.WAITING.value, data["waitingSince"]

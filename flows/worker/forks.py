@@ -4,25 +4,29 @@ from __future__ import annotations
 
 import gc
 import sys
+from functools import cache
 from importlib import import_module
 from typing import Any
 
 from django.db import connections
 
-_HEAVIEST = ("flows.language.compiler", "flows.worker.shifts")
-
 #: Never closed or collected here, since their sockets are still the parent's.
 _inherited: list[Any] = []
 
 
-def preload() -> None:
+def before_fork() -> None:
+    if "django_q.cluster" in sys.modules:
+        _preload()
+
+
+@cache
+def _preload() -> None:
     """Import once what each worker would: it starts sooner, and shares the memory."""
-    if "django_q.cluster" in sys.modules and _HEAVIEST[-1] not in sys.modules:
-        for module in _HEAVIEST:
-            import_module(module)
-        # A full collection would otherwise walk all that is loaded, stalling a worker and unsharing its pages.
-        gc.collect()
-        gc.freeze()
+    import_module("flows.language.compiler")
+    import_module("flows.worker.shifts")
+    # A full collection would otherwise walk all that is loaded, stalling a worker and unsharing its pages.
+    gc.collect()
+    gc.freeze()
 
 
 def forget_pools() -> None:

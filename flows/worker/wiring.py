@@ -14,4 +14,4 @@ def connect() -> None:
     signals.work_due.connect(wakeups.on_work_due)
     post_spawn.connect(sweep.on_worker_start)
     if hasattr(os, "register_at_fork"):
-        os.register_at_fork(before=forks.preload, after_in_child=forks.forget_pools)
+        os.register_at_fork(before=forks.before_fork, after_in_child=forks.forget_pools)

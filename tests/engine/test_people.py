@@ -143,11 +143,21 @@ def test_the_task_of_someone_who_has_left_goes_to_the_fallback_and_keeps_its_tim
     assert task.instance.history.filter(kind="timed_out").exists()
 
 
-def test_the_claim_of_someone_who_has_left_is_released(invoice, clerk, colleague):
+@pytest.mark.parametrize("leave", [deactivate, User.delete, lambda user: user.groups.clear()])
+def test_the_claim_of_someone_who_has_left_is_released(invoice, clerk, colleague, leave):
     task = flows.claim_task(open_task(invoice, "review userTask: assignee: Finance"), clerk)
-    deactivate(clerk)
+    after_a_sweep()
+    assert fresh(task).claimed_by == clerk
+    leave(clerk)
     after_a_sweep()
     assert flows.complete_task(task, colleague).state == "completed"
+
+
+def test_a_superuser_keeps_a_claim_without_being_in_the_group(invoice, clerk):
+    admin = User.objects.create(username="admin", is_superuser=True)
+    task = flows.claim_task(open_task(invoice, "review userTask: assignee: Finance"), admin)
+    after_a_sweep()
+    assert fresh(task).claimed_by == admin
 
 
 def test_a_task_whose_group_is_deleted_is_an_incident_until_there_is_one_again(invoice, clerk):

@@ -1,13 +1,14 @@
 """Calls that follow each other share trips to the database, and nothing else."""
 
 import random
+from datetime import timedelta
 
 import pytest
 from django.core import mail
 from django.db import connection, transaction
 
 import flows
-from errorcodes import Code
+from errorcodes import Code, EngineError
 from flows.models import Breaker, Incident, ProcessInstance, clock
 from flows.testing import advance
 from tests.shop.models import Customer, Invoice, LedgerEntry
@@ -157,3 +158,44 @@ def test_a_failure_at_the_commit_has_its_code_and_a_report_keeps_any_text(delega
     advance()
     assert Incident.objects.get().code == Code.FOREIGN_KEY
     assert fresh(second).vars == {"said": text}
+
+
+@pytest.mark.parametrize("options", ["", "breaker: partner"])
+def test_a_delegate_makes_the_first_query_of_its_transaction(delegate, options):
+    def work(step):
+        with connection.cursor() as cursor:
+            cursor.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ")
+
+    calls = delegate("work", work)
+    publish(f"work: delegate: work, {options}")
+    start(*["Flow"] * 3)
+    advance()
+    assert (len(calls), ProcessInstance.objects.live().count()) == (3, 0)
+
+
+def test_a_refused_status_leaves_the_delegate_its_transaction_and_no_lock(delegate):
+    def work(step):
+        with pytest.raises(Exception, match="too long"):
+            step.update(status="x" * 20)
+        with pytest.raises(EngineError, match="needs a total"):
+            step.update(status="approved")
+        elsewhere(transaction.atomic()(lambda: list(Invoice.objects.select_for_update(nowait=True))))
+        step.update(status="rejected")
+
+    delegate("work", work)
+    publish("work:")
+    start("Flow")
+    advance()
+    assert Invoice.objects.get().status == "rejected"
+
+
+def test_a_failing_step_is_blamed_on_a_server_that_rounds_its_floats():
+    flows.gate(Invoice, status="issued")(lambda invoice: ask("SELECT 1 / 0"))
+    publish("issue: setField: status, value: issued")
+    start("Flow")
+    ask("SELECT set_config('extra_float_digits', '0', false)")
+    try:
+        advance(timedelta(seconds=1))
+    finally:
+        connection.close()
+    assert "division by zero" in Incident.objects.get().message

@@ -59,7 +59,7 @@ def _assign_anew(run: Run, token: Token, step: HumanTask) -> None:
     """It stays the same task, so its timers run on."""
     run.batch.journal.reassigned[token.visit] = _assignment(run, step)
     run.note(Kind.NOTED, step.name, message="Whoever had the task is gone, so it has been assigned anew.")
-    token.data = token.data | {"abandoned": False}
+    token.forget("abandoned")
 
 
 def _come_back(run: Run, side: Token, at_task: list[Token]) -> None:
