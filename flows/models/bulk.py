@@ -12,7 +12,7 @@ from datetime import datetime
 from functools import cache, lru_cache
 from typing import Any
 
-from django.db.models import JSONField, Model
+from django.db.models import CharField, FloatField, IntegerField, JSONField, Model, TextField
 from django.db.models.base import ModelState
 from django.db.models.expressions import RawSQL
 
@@ -37,8 +37,11 @@ class Writes:
         if rows and self._database.vendor == "postgresql":
             self._statements.append(_insert_statement(model))
             self._params.append(to_json(rows))
-        else:
-            insert(model, rows)
+        elif rows:
+            columns, blank = columns_of(model), dict.fromkeys(columns_of(model)) | defaults_of(model)
+            places = ", ".join(["%s"] * len(columns))
+            statement = f"INSERT INTO {model._meta.db_table} ({_column_list(model)}) VALUES ({places})"
+            self._execute_for_each(statement, model, columns, [{**blank, **row} for row in rows])
 
     def update(self, model: type[Model], columns: Sequence[str], rows: Sequence[Model]) -> None:
         if not rows or not columns:
@@ -54,13 +57,9 @@ class Writes:
             self._params.append(to_json([values_of(row, ("id", *columns)) for row in rows]))
             self._params.append(_id_array(row.pk for row in rows))
             return
-        fields = [_fields(model)[column] for column in columns]
         changes = ", ".join(f'"{column}" = %s' for column in columns)
-        with database.cursor() as cursor:
-            cursor.executemany(
-                f"UPDATE {table} SET {changes} WHERE id = %s",
-                [[*(f.get_db_prep_save(getattr(row, f.attname), database) for f in fields), row.pk] for row in rows],
-            )
+        statement = f"UPDATE {table} SET {changes} WHERE id = %s"
+        self._execute_for_each(statement, model, (*columns, "id"), [row.__dict__ for row in rows])
 
     def delete(self, model: type[Model], ids: Sequence[int]) -> None:
         if ids and self._database.vendor == "postgresql":
@@ -75,6 +74,17 @@ class Writes:
             parts = ", ".join(f"write{number} AS ({statement})" for number, statement in enumerate(others))
             with self._database.cursor() as cursor:
                 cursor.execute(f"WITH {parts} {last}" if others else last, self._params)
+
+    def _execute_for_each(self, statement: str, model: type[Model], columns: Sequence[str], rows: list[Any]) -> None:
+        """For SQLite, which takes text and numbers as they are."""
+        database, fields = self._database, _fields(model)
+        params = [[row[column] for column in columns] for row in rows]
+        for index, field in enumerate(map(fields.get, columns)):
+            if field and not isinstance(field, CharField | TextField | IntegerField | FloatField):
+                for values in params:
+                    values[index] = field.get_db_prep_save(values[index], database)
+        with database.cursor() as cursor:
+            cursor.executemany(statement, params)
 
 
 def insert(model: type[Model], rows: Sequence[Values]) -> list[int]:
