@@ -15,7 +15,7 @@ from flows.engine.settings import Settings
 from flows.exceptions import ClaimLost
 from flows.language.graph import Call, Process
 from flows.models import ProcessInstance, Token, clock, direct
-from flows.models.base import connection
+from flows.models.base import execute
 from flows.models.routines import CLAIM_LOST, FENCE, REPORT
 
 
@@ -49,11 +49,8 @@ def report(database: BaseDatabaseWrapper, claim: Claim, outcome: dict[str, Any],
             if getattr(error.__cause__, "sqlstate", None) == CLAIM_LOST:
                 raise lost(claim) from None
             raise
-        return
-    with database.cursor() as cursor:
-        cursor.execute(FENCE, values)
-        if not cursor.rowcount:
-            raise lost(claim)
+    elif not execute(FENCE, values):
+        raise lost(claim)
 
 
 def is_held(claim: Claim) -> bool:
@@ -64,12 +61,8 @@ def renew(claim: Claim, data: dict[str, Any] | None = None) -> bool:
     """Extend the lease, and replace the token's `data` if that is given. False if the claim is gone."""
     due = clock.now() + claim.settings.lease_for(claim.time_limit)
     # A fan-out does this for every message, so it is spared the ORM.
-    with connection().cursor() as cursor:
-        cursor.execute(
-            "UPDATE flows_token SET due = %s, data = coalesce(%s, data) WHERE id = %s AND claim = %s",
-            [due, None if data is None else json.dumps(data), claim.token.pk, claim.token.claim],
-        )
-        return bool(cursor.rowcount)
+    renewal = "UPDATE flows_token SET due = %s, data = coalesce(%s, data) WHERE id = %s AND claim = %s"
+    return bool(execute(renewal, [due, None if data is None else json.dumps(data), claim.token.pk, claim.token.claim]))
 
 
 def give_back(claims: Sequence[Claim]) -> None:

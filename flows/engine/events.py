@@ -9,7 +9,7 @@ from typing import NamedTuple
 from flows.engine import listening, triggers
 from flows.engine.happenings import Happening
 from flows.models import ProcessInstance
-from flows.models.base import connection
+from flows.models.base import fetch
 from flows.models.definitions import graph_of
 from flows.records.rows import Rows
 
@@ -63,14 +63,12 @@ def _listeners(labels: set[str]) -> list[_Listener]:
     if not labels:
         return []
     # Every save of a registered model asks this, so it is spared the ORM.
-    with connection().cursor() as cursor:
-        cursor.execute(
-            "SELECT l.model, l.event, l.process, l.record_model, l.via, l.starts_id, d.digest FROM flows_listener l"
-            " LEFT JOIN flows_processdefinition d ON d.id = l.starts_id"
-            f" WHERE l.model IN ({', '.join(['%s'] * len(labels))}) ORDER BY l.process",
-            list(labels),
-        )
-        return [_Listener(*row) for row in cursor.fetchall()]
+    query = (
+        "SELECT l.model, l.event, l.process, l.record_model, l.via, l.starts_id, d.digest FROM flows_listener l"
+        " LEFT JOIN flows_processdefinition d ON d.id = l.starts_id"
+        f" WHERE l.model IN ({', '.join(['%s'] * len(labels))}) ORDER BY l.process"
+    )
+    return [_Listener(*row) for row in fetch(query, list(labels))]
 
 
 def _tell(heard: list[tuple[_Listener, list[Happening]]], rows: Rows) -> None:

@@ -24,20 +24,10 @@ class _Interrupted(SystemExit):
 @contextmanager
 def time_limit(seconds: float, *, grace: float = 0) -> Iterator[None]:
     """Interrupt the block after `seconds` and `grace`. If it ran past `seconds`, it has failed however it ended."""
-    global _armed
-    began, was_armed = time.monotonic(), _armed
+    began = time.monotonic()
     try:
-        with handling_alarms() as is_possible:
-            if not is_possible:
-                yield
-            else:
-                _armed = True
-                earlier = signal.setitimer(signal.ITIMER_REAL, seconds + grace, _REPEAT_SECONDS)
-                try:
-                    yield
-                finally:
-                    _armed = was_armed
-                    signal.setitimer(signal.ITIMER_REAL, *earlier)
+        with _alarm(seconds + grace):
+            yield
     except (Exception, _Interrupted) as error:
         if isinstance(error, _Interrupted) or time.monotonic() - began >= seconds:
             raise exceeded(seconds).with_traceback(error.__traceback__) from None
@@ -62,6 +52,22 @@ def _handler() -> Iterator[bool]:
     finally:
         _is_handling = False
         signal.signal(signal.SIGALRM, earlier)
+
+
+@contextmanager
+def _alarm(seconds: float) -> Iterator[None]:
+    global _armed
+    with handling_alarms() as is_possible:
+        if not is_possible:
+            yield
+            return
+        was_armed, _armed = _armed, True
+        earlier = signal.setitimer(signal.ITIMER_REAL, seconds, _REPEAT_SECONDS)
+        try:
+            yield
+        finally:
+            _armed = was_armed
+            signal.setitimer(signal.ITIMER_REAL, *earlier)
 
 
 def _interrupt(*_: Any) -> None:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from django.db.models import F, Model, QuerySet
 
 from flows.models import ProcessInstance, Token, bulk
-from flows.models.base import connection
+from flows.models.base import connection, fetch
 
 # A subquery, since a join would lose an instance that is migrated while we wait for it.
 _DIGEST = "(SELECT digest FROM flows_processdefinition WHERE id = instance.definition_id)"
@@ -72,10 +72,7 @@ def _pick(condition: str) -> list[Pick]:
 
 def _locked(query: str, how: str = "") -> list[Any]:
     """It takes no parameters, as searching a long list of ids for placeholders is slow."""
-    database = connection()
-    with database.cursor() as cursor:
-        cursor.execute(f"{query} FOR NO KEY UPDATE {how}" if database.features.has_select_for_update else query)
-        return list(cursor.fetchall())
+    return fetch(f"{query} FOR NO KEY UPDATE {how}" if connection().features.has_select_for_update else query)
 
 
 @cache

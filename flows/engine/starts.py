@@ -10,7 +10,7 @@ from django.db.models import Model
 from flows import signals
 from flows.language.graph import Process
 from flows.models import ProcessInstance, Token, bulk, clock
-from flows.models.base import atomic, connection, rows_of
+from flows.models.base import atomic, connection, fetch, rows_of
 from flows.models.tokens import nonce
 from flows.records import memory
 
@@ -22,21 +22,17 @@ def create(
 ) -> list[dict[str, Any]]:
     """All or none. Returns the instances' columns, with their ids.
 
-    `particulars` may hold what `routines.START` reads. `if_current` is its too, and counts only on PostgreSQL.
+    See `routines.START` for the keys of `particulars`, and for `if_current`, which counts only on PostgreSQL.
     """
     if not particulars:
         return []
-    now, database = clock.now(), connection()
+    now = clock.now()
     record_model = process.record.label if process.record else ""
     common = {"definition_id": definition_id, "process": process.name, "record_model": record_model}
     started = {"started_at": clock.moment(now)}
-    if database.vendor == "postgresql":
-        with database.cursor() as cursor:
-            cursor.execute(
-                "SELECT flows_start(%s, %s, %s, %s, %s, %s, %s)",
-                [definition_id, process.name, record_model, process.first, bulk.to_json(particulars), now, if_current],
-            )
-            ids = sorted(pk for (pk,) in cursor.fetchall())
+    if connection().vendor == "postgresql":
+        given = [definition_id, process.name, record_model, process.first, bulk.to_json(particulars), now, if_current]
+        ids = sorted(pk for (pk,) in fetch("SELECT flows_start(%s, %s, %s, %s, %s, %s, %s)", given))
         if not ids:
             return []
     else:

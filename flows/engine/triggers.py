@@ -12,7 +12,7 @@ from flows.engine.happenings import Happening
 from flows.exceptions import MissingCode
 from flows.language.graph import Event, Process
 from flows.models import ProcessInstance
-from flows.models.base import connection
+from flows.models.base import execute
 from flows.models.instances import LIVE
 from flows.records import snapshots
 from flows.records.rows import Rows
@@ -41,12 +41,8 @@ def _is_first(process: Process, happening: Happening, rows: Rows) -> bool:
         # The writer holds the record's lock, so nobody else is asking. One that made the write was live as it did.
         instances = ProcessInstance.objects.filter(record_model=label, record_key=key, process=process.name)
         return not instances.filter(Q(state__in=LIVE) | Q(pk=happening.origin)).exists()
-    with connection().cursor() as cursor:
-        cursor.execute(
-            "INSERT INTO flows_started (record_model, record_key, process) VALUES (%s, %s, %s) ON CONFLICT DO NOTHING",
-            [label, key, process.name],
-        )
-        return bool(cursor.rowcount)
+    once = "INSERT INTO flows_started (record_model, record_key, process) VALUES (%s, %s, %s) ON CONFLICT DO NOTHING"
+    return bool(execute(once, [label, key, process.name]))
 
 
 def _particulars(process: Process, happening: Happening, rows: Rows) -> dict[str, Any]:

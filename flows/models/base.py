@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, TypeVar
 
 from django.apps import apps
@@ -23,6 +24,20 @@ def connection() -> BaseDatabaseWrapper:
 
 def atomic(*, savepoint: bool = True) -> transaction.Atomic:
     return transaction.atomic(using=alias(), savepoint=savepoint)
+
+
+def fetch(query: str, params: Sequence[Any] | None = None) -> list[Any]:
+    """Plain SQL, for the paths on which the ORM would take longer than the database."""
+    with connection().cursor() as cursor:
+        cursor.execute(query, params)
+        return list(cursor.fetchall())
+
+
+def execute(statement: str, params: Sequence[Any] | None = None) -> int:
+    """Like `fetch`, for a statement that gives no rows. Returns how many it changed."""
+    with connection().cursor() as cursor:
+        cursor.execute(statement, params)
+        return int(cursor.rowcount)
 
 
 class PrimaryQuerySet(models.QuerySet[Row]):

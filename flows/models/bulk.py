@@ -16,7 +16,7 @@ from django.db.models import CharField, FloatField, IntegerField, JSONField, Mod
 from django.db.models.base import ModelState
 from django.db.models.expressions import RawSQL
 
-from flows.models.base import Row, connection, rows_of
+from flows.models.base import Row, connection, execute, fetch, rows_of
 
 Values = Mapping[str, Any]
 
@@ -72,8 +72,7 @@ class Writes:
         if self._statements:
             *others, last = self._statements
             parts = ", ".join(f"write{number} AS ({statement})" for number, statement in enumerate(others))
-            with self._database.cursor() as cursor:
-                cursor.execute(f"WITH {parts} {last}" if others else last, self._params)
+            execute(f"WITH {parts} {last}" if others else last, self._params)
 
     def _execute_for_each(self, statement: str, model: type[Model], columns: Sequence[str], rows: list[Any]) -> None:
         """For SQLite, which takes text and numbers as they are."""
@@ -91,18 +90,14 @@ def insert(model: type[Model], rows: Sequence[Values]) -> list[int]:
     """Insert rows given by column name, with defaults for the rest, and return their ids in order."""
     if not rows:
         return []
-    database = connection()
-    if database.vendor != "postgresql":
+    if connection().vendor != "postgresql":
         return [row.pk for row in rows_of(model).bulk_create([model(**values) for values in rows])]
-    with database.cursor() as cursor:
-        cursor.execute(f"{_insert_statement(model)} RETURNING id", [to_json(rows)])
-        return [pk for (pk,) in cursor.fetchall()]
+    return [pk for (pk,) in fetch(f"{_insert_statement(model)} RETURNING id", [to_json(rows)])]
 
 
 def delete(model: type[Model], ids: Sequence[int]) -> None:
     if ids:
-        with connection().cursor() as cursor:
-            cursor.execute(f"DELETE FROM {model._meta.db_table} WHERE id IN ({id_list(ids)})")
+        execute(f"DELETE FROM {model._meta.db_table} WHERE id IN ({id_list(ids)})")
 
 
 def objects(model: type[Row], rows: Sequence[Sequence[Any]]) -> list[Row]:
@@ -122,12 +117,11 @@ def objects(model: type[Row], rows: Sequence[Sequence[Any]]) -> list[Row]:
 
 
 def select(model: type[Row], condition: str = "TRUE", *params: Any) -> list[Row]:
-    with connection().cursor() as cursor:
-        cursor.execute(f"SELECT id, {_column_list(model)} FROM {model._meta.db_table} WHERE {condition}", params)
-        return objects(model, cursor.fetchall())
+    query = f"SELECT id, {_column_list(model)} FROM {model._meta.db_table} WHERE {condition}"
+    return objects(model, fetch(query, params))
 
 
-def literals(values: Values) -> dict[str, str]:
+def _literals(values: Values) -> dict[str, str]:
     """As PostgreSQL constants, for a statement that takes parameters too."""
     compose = connection().ops.compose_sql  # type: ignore[attr-defined]
     return {
@@ -187,7 +181,7 @@ def _column_list(model: type[Model]) -> str:
 
 @cache
 def _insert_statement(model: type[Model]) -> str:
-    defaults = literals({column: value for column, value in defaults_of(model).items() if value is not None})
+    defaults = _literals({column: value for column, value in defaults_of(model).items() if value is not None})
     values = [f'coalesce("{c}", {defaults[c]})' if c in defaults else f'"{c}"' for c in columns_of(model)]
     return f"INSERT INTO {model._meta.db_table} ({_column_list(model)}) SELECT {', '.join(values)} FROM {_given(model)}"
 

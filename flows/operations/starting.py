@@ -14,7 +14,7 @@ from flows.engine import starts, variables
 from flows.exceptions import InvalidInput, MissingCode, WrongState
 from flows.language.graph import Process
 from flows.models import HistoryEntry, ProcessInstance, StartRequest, bulk, graphs
-from flows.models.base import alias, atomic, connection, rows_of
+from flows.models.base import alias, atomic, connection, fetch, rows_of
 from flows.models.definitions import graph_of
 from flows.models.graphs import digest_of
 from flows.models.history import Kind
@@ -112,16 +112,11 @@ def _as_instance(values: dict[str, Any]) -> ProcessInstance:
 
 
 def _current(name: str) -> tuple[int, Process, bool]:
-    found = None
-    if name.isprintable():
-        with connection().cursor() as cursor:
-            cursor.execute(
-                "SELECT id, digest, enabled FROM flows_processdefinition WHERE name = %s AND is_current", [name]
-            )
-            found = cursor.fetchone()
-    if found is None:
+    query = "SELECT id, digest, enabled FROM flows_processdefinition WHERE name = %s AND is_current"
+    found = fetch(query, [name]) if name.isprintable() else []
+    if not found:
         raise definitions.unknown(name)
-    definition_id, digest, enabled = found
+    definition_id, digest, enabled = found[0]
     _last_seen[name] = definition_id, digest
     process = graph_of(digest)
     if process.defect:

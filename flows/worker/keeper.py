@@ -49,7 +49,7 @@ class Keeper:
     def next(self) -> Claim | None:
         with self._mutex:
             is_first = self._current is None
-            self._current = self._hand.popleft() if self._hand and (is_first or not self._is_stale()) else None
+            self._current = self._hand.popleft() if self._hand and (is_first or self._patient_for() >= 0) else None
             current, self._began_at = self._current, time.monotonic()
             unbegun = [] if current else self._empty_hand()
         self._return(unbegun)
@@ -70,9 +70,6 @@ class Keeper:
         self._stop.set()
         if self._thread.ident is not None:
             self._thread.join()
-
-    def _is_stale(self) -> bool:
-        return time.monotonic() - self._dealt_at > FRESH_SECONDS
 
     def _patient_for(self) -> float:
         """The seconds until the hand goes stale or, if it is empty, until the last call counts as slow."""

@@ -5,12 +5,11 @@ from __future__ import annotations
 import math
 import os
 from dataclasses import dataclass
-from typing import Any
 
 from django.conf import settings
 
 from flows.models import Place, clock
-from flows.models.base import connection
+from flows.models.base import execute, fetch
 from flows.models.tokens import nonce
 
 #: A shift that has not begun by then may have been lost, so it no longer keeps another from being queued.
@@ -40,7 +39,7 @@ def workers() -> int:
 
 
 def is_anyone_coming() -> bool:
-    return bool(_rows("SELECT 1 FROM flows_place WHERE state <> 'busy' AND expires > %s LIMIT 1", clock.now()))
+    return bool(fetch("SELECT 1 FROM flows_place WHERE state <> 'busy' AND expires > %s LIMIT 1", [clock.now()]))
 
 
 def is_any_lost() -> bool:
@@ -49,12 +48,11 @@ def is_any_lost() -> bool:
 
 
 def outlook(place: int) -> Outlook:
-    (row,) = _rows(
+    (row,) = fetch(
         "SELECT (SELECT min(due) FROM flows_token WHERE due IS NOT NULL),"
         " count(CASE WHEN state = 'attentive' THEN 1 END), count(CASE WHEN state = 'queued' THEN 1 END)"
         " FROM flows_place WHERE id > %s AND expires > %s",
-        place,
-        clock.now(),
+        [place, clock.now()],
     )
     return Outlook(*row)
 
@@ -63,17 +61,18 @@ def reserve() -> str:
     now, reserved = clock.now(), nonce()
     late = "state = 'queued' AND expires < %s"
     # The oldest stays good, or a queue that is merely slow would outdate every shift before it began.
-    _rows(f"DELETE FROM flows_place WHERE {late} AND id > (SELECT min(id) FROM flows_place WHERE {late})", now, now)
-    _rows("INSERT INTO flows_place (nonce, state, expires) VALUES (%s, 'queued', %s)", reserved, now + _QUEUED_SECONDS)
+    execute(f"DELETE FROM flows_place WHERE {late} AND id > (SELECT min(id) FROM flows_place WHERE {late})", [now, now])
+    execute(
+        "INSERT INTO flows_place (nonce, state, expires) VALUES (%s, 'queued', %s)", [reserved, now + _QUEUED_SECONDS]
+    )
     return reserved
 
 
 def take(reserved: str, seconds: float) -> int | None:
     """The place's id, or None for a message that has been delivered before."""
-    taken = _rows(
+    taken = fetch(
         "UPDATE flows_place SET state = 'attentive', expires = %s WHERE nonce = %s AND state = 'queued' RETURNING id",
-        clock.now() + seconds,
-        reserved,
+        [clock.now() + seconds, reserved],
     )
     return taken[0][0] if taken else None
 
@@ -83,15 +82,8 @@ def mark(place: int, state: Place.State) -> None:
 
 
 def leave(reserved: str) -> None:
-    _rows("DELETE FROM flows_place WHERE nonce = %s", reserved)
+    execute("DELETE FROM flows_place WHERE nonce = %s", [reserved])
 
 
 def forget_lost() -> None:
     Place.objects.filter(expires__lt=clock.now() - _FORGOTTEN_SECONDS).delete()
-
-
-def _rows(statement: str, *params: Any) -> list[Any]:
-    """Between a start and its first call, and between two shifts, the ORM would take longer than the database."""
-    with connection().cursor() as cursor:
-        cursor.execute(statement, params)
-        return list(cursor.fetchall()) if cursor.description else []
