@@ -8,7 +8,7 @@ BIN := $(VENV)/bin
 WITH := $(VENV)/.installed-
 comma := ,
 
-.PHONY: help demo test lint bench chaos newcomer
+.PHONY: help demo test lint bench chaos newcomer upgrade
 .PRECIOUS: $(WITH)%
 .NOTPARALLEL:
 
@@ -19,6 +19,7 @@ help:
 	@echo "make bench     run the benchmarks"
 	@echo "make chaos     run flows while workers and the database are killed"
 	@echo "make newcomer  install the package into new projects, and follow the README and the tutorial"
+	@echo "make upgrade   check that each release's stored flows and documented examples still work"
 
 demo: $(WITH)demo$(if $(DATABASE_URL),+postgres)
 	@$(BIN)/python manage.py demo $(ARGS)
@@ -41,6 +42,9 @@ chaos: $(WITH)test
 
 newcomer: $(WITH)test
 	$(BIN)/python -m tests.newcomer $(ARGS)
+
+upgrade: $(WITH)test
+	$(BIN)/python -m tests.upgrade $(ARGS)
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: set PYTHON.")'
