@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +11,6 @@ from django.utils.translation import ngettext_lazy
 
 from flows.admin.base import Visit
 from flows.admin.lists import Listing
-from flows.language.graph import Call, Decision, Fork, Node
 from flows.operations import actions
 
 if TYPE_CHECKING:
@@ -90,21 +90,14 @@ _ACTIONS = (
 ACTIONS = {action.key: action for action in _ACTIONS}
 
 
-def allowed(visit: Visit, listing: Listing) -> list[Action]:
-    return [ACTIONS[key] for key in listing.actions if visit.may(ACTIONS[key].does.permission)]
+def allowed(visit: Visit, candidates: Iterable[actions.Action]) -> list[Action]:
+    return [ACTIONS[action.name] for action in candidates if visit.may(action.permission)]
 
 
-def fitting(step: Node | None) -> tuple[str, ...]:
-    """What can be done about a failure of this step."""
-    if isinstance(step, Decision | Fork):
-        return ("retry",)
-    return ("retry", "skip", "route") if isinstance(step, Call) and step.failure.handled else ("retry", "skip")
-
-
-def buttons(visit: Visit, listing: Listing, pk: int, keys: tuple[str, ...]) -> list[dict[str, Any]]:
-    """Links to the confirmation of each action that the user may take on one row."""
+def buttons(visit: Visit, listing: Listing, pk: int, applicable: Collection[actions.Action]) -> list[dict[str, Any]]:
+    """Links to the confirmation of each applicable action that the user may take on one row."""
     return [
         {"action": action, "url": visit.errand("act", list=listing.key, action=action.key, id=pk)}
-        for action in allowed(visit, listing)
-        if action.key in keys
+        for action in allowed(visit, listing.actions)
+        if action.does in applicable
     ]

@@ -19,7 +19,7 @@ from flows.admin.base import Visit
 from flows.admin.paging import LARGEST_ID, number
 from flows.admin.selection import BadSelection, Selection, refusing_bad_selections
 from flows.models import ProcessInstance, clock
-from flows.operations.actions import Reach
+from flows.operations.actions import once_per_instance
 from flows.operations.base import REASON_LENGTH, Progress, Report
 from flows.operations.permissions import VIEW_INCIDENTS, VIEW_INSTANCES
 
@@ -58,8 +58,9 @@ def act(visit: Visit) -> HttpResponse:
     if action:
         visit.require(action.does.permission)
     selection = Selection.chosen(visit)
-    if action is None or action.key not in selection.listing.actions:
+    if action is None or action.does not in selection.listing.actions:
         raise BadSelection(_("That action does not apply to this list."))
+    selection.for_action(action.does)
     if visit.request.method == "POST":
         form = Confirmation(visit.request.POST)
         if form.is_valid():
@@ -68,7 +69,7 @@ def act(visit: Visit) -> HttpResponse:
             return HttpResponseRedirect(visit.request.get_full_path())
         count = form.cleaned_data["count"]
     else:
-        counted = count_now(_subjects(action, selection.rows()))
+        counted = count_now(once_per_instance(action.does, selection.rows()))
         form, count = Confirmation(initial=counted), counted["count"]
     if not count:
         visit.say(_("There is nothing there that this applies to."), messages.INFO)
@@ -87,15 +88,8 @@ def act(visit: Visit) -> HttpResponse:
     )
 
 
-def _subjects(action: Action, rows: QuerySet[Any]) -> QuerySet[Any]:
-    """For an action on whole instances, the newest of each instance's rows stands for it."""
-    if rows.model is ProcessInstance or action.does.reach is Reach.FAILING_PATHS:
-        return rows
-    return rows.filter(pk__in=rows.order_by().values("instance_id").annotate(newest=Max("pk")).values("newest"))
-
-
 def _carry_out(visit: Visit, action: Action, selection: Selection, form: Confirmation) -> HttpResponse:
-    rows = _subjects(action, form.rows(selection))
+    rows = once_per_instance(action.does, form.rows(selection))
 
     def operate(progress: Progress) -> Report:
         return action.does.run(rows, by=visit.user, reason=form.cleaned_data["reason"], progress=progress)
@@ -140,7 +134,7 @@ def _examples(visit: Visit, action: Action, selection: Selection, count: int) ->
     of_instances = selection.model is ProcessInstance
     if not visit.may(VIEW_INSTANCES if of_instances else VIEW_INCIDENTS):
         return {}
-    first = list(_subjects(action, selection.rows()).order_by("-pk")[:_SHOWN])
+    first = list(once_per_instance(action.does, selection.rows()).order_by("-pk")[:_SHOWN])
     if of_instances:
         links, groups = list(records.links(visit, first).values()), []
     else:

@@ -10,9 +10,10 @@ from django.db.models import Count, Max, Min
 from django.utils.translation import gettext as _
 
 from flows.admin import actions, lists
-from flows.admin.selection import UNFINISHED, Selection
+from flows.admin.selection import Selection
 from flows.models import Incident, Token, clock
 from flows.models.incidents import IncidentQuerySet
+from flows.operations.selection import OF_UNFINISHED_INSTANCE
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,7 +39,7 @@ class Cause:
     def button(self) -> dict[str, Any] | None:
         """Only the harmless action is one click away."""
         visit, listing = self.selection.visit, self.selection.listing
-        action = actions.ACTIONS[listing.actions[0]]
+        action = actions.ACTIONS[listing.actions[0].name]
         if action.is_drastic or self.is_held or not visit.may(action.does.permission):
             return None
         query = self.selection.query | self.filters
@@ -82,7 +83,7 @@ def _of_tokens(selection: Selection, limit: int) -> list[Cause]:
     keys = {"process": "instance__process", "step": "step"}
     if selection.listing is lists.RETRYING:
         keys["code"] = "code"
-    rows = selection.rows().filter(UNFINISHED)
+    rows = selection.rows().filter(OF_UNFINISHED_INSTANCE)
     totals = rows.values(*keys.values()).annotate(size=Count("*"), first=Min("since"), newest=Max("pk"))
     largest = list(totals.order_by("-size", *keys.values())[:limit])
     examples = Token.objects.defer("report", "data").in_bulk([group["newest"] for group in largest])

@@ -17,6 +17,7 @@ from flows.admin.paging import Total
 from flows.admin.selection import STATES, Selection, refusing_bad_selections
 from flows.models import ProcessDefinition, ProcessInstance, Token
 from flows.models.history import Kind
+from flows.operations.actions import CANCEL
 from flows.operations.permissions import MIGRATE, VIEW_INSTANCES
 
 _TIMELINE_LENGTH = 200
@@ -87,7 +88,7 @@ def detail(visit: Visit, object_id: int) -> HttpResponse:
 
 
 def _buttons(visit: Visit, instance: ProcessInstance, *, has_paths: bool) -> list[dict[str, Any]]:
-    buttons = actions.buttons(visit, lists.INSTANCES, instance.pk, ("cancel",)) if has_paths else []
+    buttons = actions.buttons(visit, lists.INSTANCES, instance.pk, [CANCEL]) if has_paths else []
     if instance.is_live and not instance.definition.is_current and visit.may(MIGRATE):
         url = visit.errand("migrate", list=lists.INSTANCES.key, definition=instance.definition_id, id=instance.pk)
         buttons.insert(0, {"action": {"title": _("Migrate")}, "url": url, "is_minor": True})

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from django.db.models import Q, QuerySet
 from django.utils.translation import gettext_lazy as _
 
-from flows.models import Incident, ProcessInstance, Token
+from flows.exceptions import InvalidInput
+from flows.models import Incident, Token
+from flows.operations import actions, selection
+from flows.operations.selection import Filter
 
 if TYPE_CHECKING:
     from django.utils.functional import _StrOrPromise as Text
@@ -21,10 +25,16 @@ class Listing:
     title: Text
     about: Text
     empty: Text
-    rows: Callable[[], QuerySet[Any]]
-    #: The first is the one offered for a whole group.
-    actions: tuple[str, ...]
+    rows: Callable[[Filter], QuerySet[Any]]
+    #: The first action is the one offered for a whole group of rows.
+    actions: Sequence[actions.Action]
     tone: str = ""
+
+
+def _incidents(state: str, where: Filter) -> QuerySet[Incident]:
+    if where.state is not None:
+        raise InvalidInput("This list cannot be filtered by state.")
+    return selection.incidents(replace(where, state=state))
 
 
 STALLED = Listing(
@@ -32,8 +42,8 @@ STALLED = Listing(
     title=_("Stalled"),
     about=_("These have no attempts left, and stay where they are until someone acts."),
     empty=_("Nothing is stalled."),
-    rows=lambda: Incident.objects.open(),
-    actions=("retry", "skip", "route", "cancel"),
+    rows=partial(_incidents, "open"),
+    actions=actions.for_state(Token.State.STALLED),
     tone="stalled",
 )
 RETRYING = Listing(
@@ -41,8 +51,8 @@ RETRYING = Listing(
     title=_("Retrying"),
     about=_("These have failed at least once, and will be tried again by themselves."),
     empty=_("Nothing is retrying."),
-    rows=lambda: Token.objects.filter(spent__gt=0).exclude(state=Token.State.STALLED),
-    actions=("retry", "skip", "route", "cancel"),
+    rows=lambda where: selection.tokens(where, Token.objects.filter(spent__gt=0).exclude(state=Token.State.STALLED)),
+    actions=actions.for_state(Token.State.RETRYING),
     tone="retrying",
 )
 ROUTED = Listing(
@@ -50,8 +60,8 @@ ROUTED = Listing(
     title=_("Took an error route"),
     about=_("These failed for good, and their process handled it. Once ended, they can run again from that step."),
     empty=_("Nothing took an error route in this period."),
-    rows=lambda: Incident.objects.filter(resolution=Incident.Resolution.ROUTED),
-    actions=("rerun",),
+    rows=partial(_incidents, Incident.Resolution.ROUTED),
+    actions=[actions.RERUN],
     tone="retrying",
 )
 HELD = Listing(
@@ -59,8 +69,10 @@ HELD = Listing(
     title=_("Held"),
     about=_("These wait for a breaker to close or a pause to be lifted, and spend no attempts."),
     empty=_("Nothing is held."),
-    rows=lambda: Token.objects.filter(Q(state=Token.State.HELD) | Q(state=Token.State.PAUSED)),
-    actions=("skip", "route", "cancel"),
+    rows=lambda where: selection.tokens(
+        where, Token.objects.filter(Q(state=Token.State.HELD) | Q(state=Token.State.PAUSED))
+    ),
+    actions=actions.for_state(Token.State.HELD),
     tone="held",
 )
 OVERDUE = Listing(
@@ -68,8 +80,8 @@ OVERDUE = Listing(
     title=_("Overdue"),
     about=_("A worker should have run these by now. Either none is running, or someone keeps the record locked."),
     empty=_("Nothing is overdue."),
-    rows=lambda: Token.objects.overdue(),
-    actions=("cancel",),
+    rows=lambda where: selection.tokens(where, Token.objects.overdue()),
+    actions=actions.for_state(Token.State.READY),
     tone="stalled",
 )
 UNFETCHED = Listing(
@@ -77,8 +89,8 @@ UNFETCHED = Listing(
     title=_("Not fetched"),
     about=_("These are offered to external workers, and none has come for them."),
     empty=_("No external work is waiting too long."),
-    rows=lambda: Token.objects.unfetched(),
-    actions=("skip", "route", "cancel"),
+    rows=lambda where: selection.tokens(where, Token.objects.unfetched()),
+    actions=actions.for_state(Token.State.OFFERED),
     tone="stalled",
 )
 INSTANCES = Listing(
@@ -86,8 +98,8 @@ INSTANCES = Listing(
     title=_("Instances"),
     about="",
     empty=_("There are no instances."),
-    rows=lambda: ProcessInstance.objects.all(),
-    actions=("rerun", "cancel"),
+    rows=selection.instances,
+    actions=[actions.RERUN, actions.CANCEL],
 )
 
 TROUBLE = {listing.key: listing for listing in (STALLED, RETRYING, ROUTED, HELD, OVERDUE, UNFETCHED)}

@@ -18,6 +18,7 @@ from flows.admin.selection import BadSelection, Selection, refusing_bad_selectio
 from flows.models import ProcessDefinition, ProcessInstance, Token
 from flows.models.base import NAME_LENGTH
 from flows.operations import migration
+from flows.operations.actions import migration_targets
 from flows.operations.base import Progress
 from flows.operations.permissions import MIGRATE
 
@@ -55,6 +56,7 @@ def migrate(visit: Visit) -> HttpResponse:
     old = ProcessDefinition.objects.filter(pk=selection.filters.get("definition", 0), is_current=False).first()
     if old is None or selection.model is not ProcessInstance:
         raise BadSelection(_("Choose the instances of one earlier version to migrate."))
+    selection.targets = migration_targets
     newer = list(ProcessDefinition.objects.filter(name=old.name, version__gt=old.version).order_by("-version"))
     tokens = Token.objects.paths().filter(instance__in=selection.rows())
     occupied = dict(tokens.values_list("step").annotate(total=Count("*")))

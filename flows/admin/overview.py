@@ -65,7 +65,9 @@ def _cell(visit: Visit, process: str, activity: Activity, count: int) -> dict[st
     if activity in lists.TROUBLE and visit.may(VIEW_INCIDENTS):
         url = visit.url("incident_changelist", list=activity.value, process=process)
     elif visit.may(VIEW_INSTANCES):
-        url = visit.url("processinstance_changelist", process=process, state=activity.value)
+        # The state `running` would also list the retrying and waiting instances, which have columns of their own.
+        name = "activity" if activity == Activity.RUNNING else "state"
+        url = visit.url("processinstance_changelist", process=process, **{name: activity.value})
     return {"activity": activity, "count": count, "url": url}
 
 

@@ -14,6 +14,8 @@ from flows.admin.base import Visit
 from flows.language.graph import EventWait, Fork, HumanTask, Node, TimedWait
 from flows.models import Incident, ProcessInstance, Token, UserTask
 from flows.models.tokens import TokenState
+from flows.operations.actions import RERUN, for_path
+from flows.operations.selection import Filter
 
 #: The colour of each state, named after the activity that has it too.
 TONES: dict[str, str] = {
@@ -64,26 +66,26 @@ def of(visit: Visit, instances: Sequence[ProcessInstance]) -> dict[int, list[Pos
 def error_endings(visit: Visit, instances: Sequence[ProcessInstance]) -> dict[int, dict[str, Any]]:
     """By instance id, the latest routed failure of each that has completed."""
     completed = [instance.pk for instance in instances if instance.state == ProcessInstance.State.COMPLETED]
-    routed = lists.ROUTED.rows().filter(instance_id__in=completed).order_by("pk").defer("traceback")
+    routed = lists.ROUTED.rows(Filter()).filter(instance_id__in=completed).order_by("pk").defer("traceback")
     latest = {incident.instance_id: incident for incident in routed}
     return {
-        pk: {"incident": incident, "buttons": actions.buttons(visit, lists.INSTANCES, pk, ("rerun",))}
+        pk: {"incident": incident, "buttons": actions.buttons(visit, lists.INSTANCES, pk, [RERUN])}
         for pk, incident in latest.items()
     }
 
 
 def _explain(visit: Visit, position: Position, step: Node | None, late: lists.Listing | None) -> None:
-    token, keys = position.token, actions.fitting(step)
+    token, applicable = position.token, for_path(position.token.state, step)
     home = lists.HELD if position.tone == "held" else late
     position.note = causes.trouble_of(token, home) if home else _awaited(position, step)
     if late:
         position.tone = late.tone
     if position.incident_id:
-        position.buttons = actions.buttons(visit, lists.STALLED, position.incident_id, keys)
+        position.buttons = actions.buttons(visit, lists.STALLED, position.incident_id, applicable)
     elif token.state == TokenState.RETRYING:
-        position.buttons = actions.buttons(visit, lists.RETRYING, token.pk, keys)
-    elif home and token.state != TokenState.PAUSED:
-        position.buttons = actions.buttons(visit, home, token.pk, keys)
+        position.buttons = actions.buttons(visit, lists.RETRYING, token.pk, applicable)
+    elif home:
+        position.buttons = actions.buttons(visit, home, token.pk, applicable)
 
 
 def _awaited(position: Position, step: Node | None) -> str:

@@ -14,17 +14,18 @@ from django.http import HttpRequest
 from django.utils.text import capfirst
 from django.utils.translation import gettext_lazy as _
 
+from flows.admin.selection import STATES
 from flows.language.graph import Notify
 from flows.models import ProcessDefinition, ProcessInstance
 from flows.models.base import connection
-from flows.models.instances import Activity, key_of
+from flows.models.instances import InstanceQuerySet, key_of
 from flows.registry import labels_of, registry
 
 _LATEST = "_flows_latest"
 _WRITTEN = "_flows_written"
 
 
-def instances_over(model: type[Model]) -> QuerySet[ProcessInstance]:
+def instances_over(model: type[Model]) -> InstanceQuerySet:
     return ProcessInstance.objects.filter(record_model__in=labels_of(model))
 
 
@@ -63,14 +64,14 @@ class FlowStateFilter(admin.SimpleListFilter):
     parameter_name = "flow_state"
 
     def lookups(self, request: HttpRequest, model_admin: Any) -> list[tuple[str, Any]]:
-        return [(value, capfirst(label)) for value, label in Activity.choices]
+        return [(value, capfirst(label)) for value, label in STATES.items()]
 
     def queryset(self, request: HttpRequest, queryset: QuerySet[Any]) -> QuerySet[Any]:
-        if not (activity := self.value()):
+        if not (state := self.value()):
             return queryset
-        if activity not in Activity.values:
+        if state not in STATES:
             return queryset.none()
-        return having(queryset, instances_over(queryset.model).filter(activity=activity))
+        return having(queryset, instances_over(queryset.model).in_state(state))
 
 
 def written_fields(request: HttpRequest, model: type[Model], *, adding: bool) -> list[str]:

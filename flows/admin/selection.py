@@ -1,14 +1,14 @@
-"""A list with its filters. A page shows one and an action applies to one, so both mean the same rows."""
+"""Reads a list, its filters and its ticked rows from a request. `operations.selection` finds the rows."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from functools import wraps
+from functools import partial, wraps
 from typing import Any
 
 from django import forms
 from django.contrib import messages
-from django.db.models import Exists, F, OuterRef, Q, QuerySet
+from django.db.models import Exists, OuterRef, QuerySet
 from django.http import HttpResponse, HttpResponseRedirect
 from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
@@ -16,15 +16,20 @@ from django.utils.translation import gettext_lazy
 from flows.admin import lists, records
 from flows.admin.base import Visit
 from flows.admin.paging import LARGEST_ID
+from flows.exceptions import InvalidInput
 from flows.models import Incident, ProcessInstance, Token, clock
 from flows.models.base import NAME_LENGTH
-from flows.models.instances import Activity, InstanceQuerySet
+from flows.models.instances import Activity
 from flows.operations import actions
-from flows.operations.records import plainly_keyed
+from flows.operations.selection import Filter
 
 _DAY = 86_400
 PERIODS = {"1": gettext_lazy("Last day"), "7": gettext_lazy("Last week"), "all": gettext_lazy("Any time")}
-STATES = {"live": gettext_lazy("not ended"), **dict(Activity.choices)}
+STATES = {
+    "live": gettext_lazy("not ended"),
+    **dict(Activity.choices),
+    Activity.RUNNING.value: gettext_lazy("running, retrying or waiting"),
+}
 
 _ID = forms.IntegerField(required=False, min_value=1, max_value=LARGEST_ID)
 _NAME = forms.CharField(required=False, max_length=NAME_LENGTH)
@@ -37,16 +42,9 @@ _FILTERS: dict[str, forms.Field] = {
     "code": forms.IntegerField(required=False, min_value=-LARGEST_ID, max_value=LARGEST_ID),
     "definition": _ID,
     "state": forms.ChoiceField(required=False, choices=list(STATES.items())),
+    "activity": forms.ChoiceField(required=False, choices=Activity.choices),
     "days": forms.ChoiceField(required=False, choices=list(PERIODS.items())),
 }
-_THROUGH_INSTANCE = {"definition": "instance__definition", "step": "step", "code": "code"}
-_LOOKUPS: dict[type[Any], dict[str, str]] = {
-    Incident: _THROUGH_INSTANCE | {"process": "process", "group": "group"},
-    Token: _THROUGH_INSTANCE | {"breaker": "breaker"},
-    ProcessInstance: {"process": "process", "definition": "definition"},
-}
-#: True of every path. Saying so keeps a join to the instances away from the completed ones, which are nearly all.
-UNFINISHED = Q(instance__activity__in=[activity for activity in Activity if activity != Activity.COMPLETED])
 
 
 class BadSelection(Exception):
@@ -70,11 +68,12 @@ class Selection:
     def __init__(self, visit: Visit, listing: lists.Listing, filters: Mapping[str, Any] | None = None) -> None:
         self.visit, self.listing = visit, listing
         self.filters = dict(filters or {})
-        self.model = listing.rows().model
+        self.model = listing.rows(Filter()).model
         #: The rows that were ticked. None stands for all that match.
         self.ids: list[int] | None = None
-        #: The action that it is for, if any. Instances that it cannot apply to are not counted.
-        self.purpose = ""
+        self.action: actions.Action | None = None
+        #: Selects the rows in place of the list, once it is known what will be done to them.
+        self.targets: Callable[[Filter], QuerySet[Any]] | None = None
 
     @classmethod
     def asked(cls, visit: Visit, among: Mapping[str, lists.Listing]) -> Selection:
@@ -94,7 +93,6 @@ class Selection:
     def chosen(cls, visit: Visit) -> Selection:
         """What an action is asked of: the ticked rows, or, only if it says so, all that match."""
         selection, query = cls.asked(visit, lists.ALL), visit.request.GET
-        selection.purpose = query.get("action", "")
         if not query.get("all"):
             selection.ids = [_cleaned("id", _ID, pk) for pk in query.getlist("id") if pk]
             if not selection.ids:
@@ -110,18 +108,35 @@ class Selection:
             return self.visit.url("processinstance_changelist", **self.filters | changes)
         return self.visit.url("incident_changelist", **self.query | changes)
 
-    def rows(self) -> QuerySet[Any]:
-        rows, filters = self.listing.rows(), self.filters
+    @property
+    def where(self) -> Filter:
+        """The page's filters as the operations take them. The ticked rows are not among them."""
+        given = dict(self.filters)
+        if "q" in given:
+            given |= {"search": given.pop("q"), "viewable": records.viewable_models(self.visit)}
         if self.listing is lists.ROUTED:
-            # The day bounds the list. Ticked rows need no bound.
-            filters = {"days": "1" if self.ids is None else "all"} | filters
-        for name, value in filters.items():
-            rows = self._narrowed(rows, name, value)
-        if isinstance(rows, InstanceQuerySet) and self.purpose == "cancel":
-            rows = rows.unfinished()
-        elif isinstance(rows, InstanceQuerySet) and self.purpose == "rerun":
-            rows = actions.routed(rows)
+            # The list shows the last day by default. A ticked row may be of any age.
+            days = given.pop("days", "1" if self.ids is None else "all")
+            given["resolved_after"] = None if days == "all" else clock.moment(clock.now() - int(days) * _DAY)
+        elif "days" in given:
+            raise BadSelection(_("This list cannot be filtered by %(name)s.") % {"name": "days"})
+        return Filter(**given)
+
+    def rows(self) -> QuerySet[Any]:
+        try:
+            rows = self.targets(self.where) if self.targets else self.listing.rows(self.where)
+        except InvalidInput as error:
+            raise BadSelection(error.message) from error
         return rows if self.ids is None else rows.filter(pk__in=self.ids)
+
+    def for_action(self, action: actions.Action) -> None:
+        """Leave out the rows that the action does not apply to, so that the confirmation does not count them."""
+        self.action = action
+        if self.model is ProcessInstance:
+            self.targets = partial(actions.instance_targets, action)
+        elif self.listing is lists.RETRYING and self.ids is None and action.scope is actions.Scope.FAILING_PATH:
+            # This list also shows steps that a breaker has held since they failed.
+            self.targets = lambda where: self.listing.rows(where).filter(actions.has_failed(action))
 
     def as_counted(self, highest: int, moment: float) -> QuerySet[Any]:
         """The rows that a confirmation counted then, less those that have changed since."""
@@ -135,40 +150,12 @@ class Selection:
             return rows.filter(since__lte=moment)
         if self.model is Incident:
             return rows.exclude(resolved_at__gt=clock.moment(moment))
-        if self.purpose == "rerun":
+        if self.action is actions.RERUN:
             return rows.filter(ended_at__lte=clock.moment(moment))
-        if self.filters.get("state", "live") != "live" or "step" in self.filters:
+        if self.filters.get("state", "live") != "live" or "activity" in self.filters or self.where.path_conditions:
+            # These filters describe where an instance is, so one that has moved since the count is left out.
             return rows.filter(~Exists(Token.objects.paths().filter(instance=OuterRef("pk"), since__gt=moment)))
         return rows
-
-    def _narrowed(self, rows: QuerySet[Any], name: str, value: Any) -> QuerySet[Any]:
-        if isinstance(rows, InstanceQuerySet) and name == "state":
-            return rows.with_activity(value)
-        if isinstance(rows, InstanceQuerySet) and name == "step":
-            return rows.with_token(step=value)
-        return rows.filter(self._condition(name, value))
-
-    def _condition(self, name: str, value: Any) -> Q:
-        of_instances = self.model is ProcessInstance
-        if name == "process" and self.model is Token:
-            return Q(instance__process=value) & UNFINISHED
-        if lookup := _LOOKUPS[self.model].get(name):
-            return Q(**{lookup: value})
-        if name == "q":
-            found = self._search(value)
-            return found if of_instances else Q(instance__in=ProcessInstance.objects.filter(found))
-        if name == "days" and self.listing is lists.ROUTED:
-            return Q() if value == "all" else Q(resolved_at__gte=clock.moment(clock.now() - int(value) * _DAY))
-        raise BadSelection(_("This list cannot be filtered by %(name)s.") % {"name": name})
-
-    def _search(self, text: str) -> Q:
-        # A business key is one of the record's fields, as is a key that is not a mere number: they find
-        # only what the user may view.
-        viewable = Q(record_model__in=["", *records.viewable_models(self.visit)])
-        by_key = Q(record_key=text) & (viewable | Q(record_model__in=plainly_keyed()))
-        found = by_key | (Q(business_key=text) & ~Q(business_key=F("record_key")) & viewable)
-        number = text.removeprefix("#")
-        return Q(pk=int(number)) if text.startswith("#") and number.isdecimal() else found
 
 
 def _cleaned(name: str, field: forms.Field, value: str | None) -> Any:

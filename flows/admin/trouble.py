@@ -13,6 +13,7 @@ from flows.admin.base import Visit
 from flows.admin.paging import Total
 from flows.admin.selection import PERIODS, Selection, refusing_bad_selections
 from flows.models import Incident, ProcessDefinition
+from flows.operations.actions import RERUN, for_incident
 from flows.operations.permissions import VIEW_INCIDENTS, VIEW_TRACEBACKS
 
 _GROUPS = 20
@@ -54,7 +55,12 @@ def totals(visit: Visit) -> list[dict[str, Any]]:
 
 def list_controls(selection: Selection) -> dict[str, Any]:
     """What a list's filter bar and action bar need."""
+    offered = selection.listing.actions
+    if selection.listing is lists.INSTANCES and selection.where.path_conditions:
+        # The list now holds only unfinished instances, and a rerun would select ended ones that it does not show.
+        offered = [action for action in offered if action is not RERUN]
     names = {
+        "activity": _("only %(value)s"),
         "group": _("one cause"),
         "definition": _("one version"),
         "step": _("step %(value)s"),
@@ -70,7 +76,7 @@ def list_controls(selection: Selection) -> dict[str, Any]:
         "selection": selection,
         "chips": chips,
         "processes": ProcessDefinition.objects.current().order_by("name").values_list("name", flat=True),
-        "actions": actions.allowed(selection.visit, selection.listing),
+        "actions": actions.allowed(selection.visit, offered),
     }
 
 
@@ -80,13 +86,12 @@ def incident(visit: Visit, object_id: int) -> HttpResponse:
     if not records.instances_of(visit, [found]):
         raise Http404
     home = {"": lists.STALLED, Incident.Resolution.ROUTED: lists.ROUTED}.get(found.resolution)
-    step = found.instance.graph.steps.get(found.step)
     return visit.render(
         "incident",
         "incident",
         _("Incident %s") % found.pk,
         incident=found,
-        buttons=actions.buttons(visit, home, found.pk, (*actions.fitting(step), "rerun", "cancel")) if home else [],
+        buttons=actions.buttons(visit, home, found.pk, for_incident(found)) if home else [],
         alike=home and Selection(visit, home).url(group=found.group),
         traceback=found.traceback if visit.may(VIEW_TRACEBACKS) else "",
     )

@@ -14,10 +14,8 @@ from rest_framework.response import Response
 from flows.api import fields, filters
 from flows.api.views import FlowView, operation
 from flows.models import Incident, ProcessInstance
-from flows.models.incidents import Resolution
-from flows.models.instances import InstanceQuerySet
 from flows.operations import actions
-from flows.operations.actions import Action, Reach
+from flows.operations.actions import Action
 from flows.operations.base import REASON_LENGTH, Report
 
 _DESCRIPTIONS = {
@@ -64,32 +62,6 @@ class IncidentSelection(Deliberate, filters.IncidentFilter):
     pass
 
 
-def chosen_instances(given: filters.Given, user: Any) -> InstanceQuerySet:
-    """Unless the filter says which, the live ones: not every one that has ever finished."""
-    return filters.instances(given if _says_which(given) else {**given, "state": "live"}, user)
-
-
-def _says_which(given: filters.Given) -> bool:
-    return "state" in given or "id" in given
-
-
-def _instance_targets(given: filters.Given, user: Any, reach: Reach) -> QuerySet[Any]:
-    at = filters.place(given)
-    if reach is Reach.ROUTED_INSTANCES:
-        # An ended instance is at no step, so these filters mean the failure.
-        ended = filters.instances({key: value for key, value in given.items() if key not in at}, user)
-        return ended if _says_which(given) and not at else actions.routed(ended, **at)
-    instances = filters.instances(given, user)
-    if at and reach is Reach.FAILING_PATHS:
-        # The filter names a path, so an instance's other branches are left alone.
-        return actions.failing_paths(instances, by_id="id" in given, state=given.get("state"), **at)
-    return instances if _says_which(given) else instances.unfinished()
-
-
-def _incident_targets(given: filters.Given, user: Any, reach: Reach) -> QuerySet[Incident]:
-    return filters.incidents(given, user, Resolution.ROUTED if reach is Reach.ROUTED_INSTANCES else "open")
-
-
 def skips_of(report: Report) -> dict[str, Any]:
     reasons = [{"reason": reason, "count": count} for reason, count in report.skipped.most_common()]
     return {"skipped": report.skipped.total(), "reasons": reasons}
@@ -97,8 +69,8 @@ def skips_of(report: Report) -> dict[str, Any]:
 
 def urls() -> Iterator[URLPattern]:
     for action in _DESCRIPTIONS:
-        yield from _urls(action, "instance", ProcessInstance, InstanceSelection, _instance_targets)
-        yield from _urls(action, "incident", Incident, IncidentSelection, _incident_targets)
+        yield from _urls(action, "instance", ProcessInstance, InstanceSelection, actions.instance_targets)
+        yield from _urls(action, "incident", Incident, IncidentSelection, actions.incident_targets)
 
 
 def _urls(
@@ -119,7 +91,7 @@ def _urls(
     class OnMatching(FlowView):
         @operation(f"{name}_matching", query=selection, description=f"For each match: {description}", **common)
         def post(self, request: Request, query: filters.Given, body: Mapping[str, Any]) -> Response:
-            return act(self, choose(query, request.user, action.reach), body)
+            return act(self, choose(action, filters.parsed(query, request.user)), body)
 
     yield path(f"{noun}s/<int:id>/{action.name}/", OnOne.as_view(), name=f"{noun}-{action.name}")
     yield path(f"{noun}s/{action.name}/", OnMatching.as_view(), name=f"{noun}s-{action.name}")

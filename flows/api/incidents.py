@@ -13,6 +13,7 @@ from flows.api.records import RecordField, with_instances
 from flows.api.views import FlowView, operation
 from flows.models import Incident
 from flows.models.incidents import Resolution
+from flows.operations import selection
 from flows.operations.permissions import VIEW_INCIDENTS, VIEW_TRACEBACKS, has
 
 
@@ -74,9 +75,8 @@ class Incidents(FlowView):
     )
     def get(self, request: Request, query: filters.Given) -> Response:
         """Incidents, newest first."""
-        return self.show_page(
-            IncidentSummarySerializer, with_instances(filters.incidents(query, request.user).defer("traceback"))
-        )
+        rows = selection.incidents(filters.parsed(query, request.user))
+        return self.show_page(IncidentSummarySerializer, with_instances(rows.defer("traceback")))
 
 
 class OneIncident(FlowView):
@@ -92,4 +92,5 @@ class Groups(FlowView):
     )
     def get(self, request: Request, query: filters.Given) -> Response:
         """The matching incidents grouped by cause, the largest group first."""
-        return self.show_all(IncidentGroupSerializer, filters.incidents(query, request.user).groups(query["limit"]))
+        rows = selection.incidents(filters.parsed(query, request.user))
+        return self.show_all(IncidentGroupSerializer, rows.groups(query["limit"]))

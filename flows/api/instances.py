@@ -18,7 +18,7 @@ from flows.api.views import FlowView, operation
 from flows.exceptions import InvalidInput
 from flows.models import HistoryEntry, ProcessDefinition, ProcessInstance, Token
 from flows.models.instances import Activity, State
-from flows.operations import definitions, records, starting
+from flows.operations import definitions, records, selection, starting
 from flows.operations.permissions import START, VIEW_INSTANCES
 
 
@@ -93,7 +93,7 @@ class Instances(FlowView):
     )
     def get(self, request: Request, query: filters.Given) -> Response:
         """Instances, newest first."""
-        rows = _with_steps(filters.instances(query, request.user)).defer("vars")
+        rows = _with_steps(selection.instances(filters.parsed(query, request.user))).defer("vars")
         return self.show_page(InstanceSummarySerializer, rows)
 
     @operation(

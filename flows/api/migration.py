@@ -11,9 +11,10 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from flows.api import fields, filters
-from flows.api.actions import InstanceSelection, ReasonSerializer, Skips, chosen_instances, skips_of
+from flows.api.actions import InstanceSelection, ReasonSerializer, Skips, skips_of
 from flows.api.views import FlowView, operation
 from flows.models import ProcessInstance
+from flows.operations.actions import migration_targets
 from flows.operations.migration import migrate
 from flows.operations.permissions import MIGRATE
 
@@ -66,4 +67,4 @@ class MigrateMatching(MigrationView):
         if ("version" in body or body.get("steps")) and "process" not in query:
             # Otherwise a second process could be refused after the first had moved.
             raise serializers.ValidationError("`version` and `steps` are of one process: give the filter `process`.")
-        return self.migrate(chosen_instances(query, request.user), body)
+        return self.migrate(migration_targets(filters.parsed(query, request.user), body.get("version")), body)

@@ -19,7 +19,7 @@ from flows.api.pages import PageQuery
 from flows.api.records import RecordField, with_instances
 from flows.api.views import FlowView, operation
 from flows.models import UserTask
-from flows.operations import tasks
+from flows.operations import selection, tasks
 from flows.operations.permissions import VIEW_TASKS, has
 
 
@@ -54,7 +54,7 @@ class CompletionSerializer(fields.Input):
 
 
 class TaskQuery(filters.CommonFilter, PageQuery):
-    state = serializers.ChoiceField([*UserTask.State.values, "any"], default="open")
+    state = serializers.ChoiceField(selection.TASK_STATES, default="open")
     everyone = serializers.BooleanField(default=False, help_text=f"Others' tasks too. Needs `{VIEW_TASKS}`.")
     instance = fields.number(required=False)
     step = fields.name(required=False)
@@ -87,13 +87,8 @@ class Tasks(TaskView):
             rows = UserTask.objects.all()
         else:
             rows = UserTask.objects.inbox(self.person) if state == "open" else UserTask.objects.assigned_to(self.person)
-        rows = rows.filter(
-            filters.matching(query, "process", "step", id="pk__in", instance="instance_id"),
-            filters.of_record(query, request.user),
-            filters.between(query, "created"),
-        )
-        rows = rows if state == "any" else rows.filter(state=state)
-        return self.show_page(TaskSummarySerializer, _with_people(rows), "id")
+        matching = selection.tasks(filters.parsed(query, request.user), rows)
+        return self.show_page(TaskSummarySerializer, _with_people(matching), "id")
 
 
 class Task(TaskView):

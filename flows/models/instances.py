@@ -40,6 +40,8 @@ class Activity(models.TextChoices):
 
 LIVE = (State.RUNNING, State.STALLED)
 _RUNNING = (Activity.RUNNING, Activity.RETRYING, Activity.WAITING)
+#: The activities of the instances that can still have tokens.
+UNFINISHED = (*_RUNNING, Activity.STALLED, Activity.CANCELLED)
 
 
 class InstanceQuerySet(PrimaryQuerySet["ProcessInstance"]):
@@ -49,26 +51,26 @@ class InstanceQuerySet(PrimaryQuerySet["ProcessInstance"]):
     def unfinished(self) -> InstanceQuerySet:
         """The live ones, and the cancelled ones that have yet to get through their `abortOn` step."""
         # Naming the activities keeps the query away from the completed instances, which are nearly all.
-        return self.filter(activity__in=[each for each in Activity if each != Activity.COMPLETED]).with_token()
+        return self.filter(activity__in=UNFINISHED).with_token()
 
     def stalled_after_abort(self) -> InstanceQuerySet:
-        """Cancelled, and stalled at the `abortOn` step."""
+        """The cancelled instances that have stalled at their `abortOn` step."""
         incidents = self._related("incidents").open()
         return self.filter(activity=Activity.CANCELLED, pk__in=incidents.values("instance_id"))
 
     def with_activity(self, activity: str) -> InstanceQuerySet:
-        """`live` stands for any but the two that end an instance. Whatever needs an operator is `stalled`."""
-        if activity == "live":
-            return self.filter(activity__in=[*_RUNNING, Activity.STALLED])
+        """Filter by activity. `stalled` also matches a cancelled instance that stalled at its `abortOn` step."""
         found = self.filter(activity=activity)
         return found | self.stalled_after_abort() if activity == Activity.STALLED else found
 
     def in_state(self, state: str) -> InstanceQuerySet:
-        """`running` takes in `retrying` and `waiting`, which may also be asked for by themselves."""
+        """Like `with_activity`, but `running` also matches `retrying` and `waiting`, and `live` adds `stalled`."""
+        if state == "live":
+            return self.filter(activity__in=[*_RUNNING, Activity.STALLED])
         return self.filter(activity__in=_RUNNING) if state == State.RUNNING else self.with_activity(state)
 
     def with_business_key(self, key: str) -> InstanceQuerySet:
-        """Most business keys are the record's key. Only the others have an index of their own."""
+        """Filter by business key, in two parts: only a key that differs from the record's has its own index."""
         differs = ~models.Q(business_key=models.F("record_key"))
         return self.filter(models.Q(record_key=key, business_key=key) | (models.Q(business_key=key) & differs))
 

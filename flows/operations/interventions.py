@@ -18,7 +18,7 @@ from flows.models.tokens import TokenState
 from flows.operations.base import Progress, Report, Target, Targets, actor_of, checked_reason, for_each
 
 FAILING = (TokenState.STALLED, TokenState.RETRYING)
-_STUCK = (*FAILING, TokenState.HELD, TokenState.OFFERED)
+STUCK = (*FAILING, TokenState.HELD, TokenState.OFFERED)
 
 
 def retry(incidents: Targets, *, by: Any = None, reason: str = "", progress: Progress | None = None) -> Report:
@@ -40,7 +40,7 @@ def skip(incidents: Targets, *, by: Any = None, reason: str = "", progress: Prog
     def act(target: Target) -> None:
         run = target.run
         refusal = "A decision or a parallel step cannot be skipped."
-        for token in _tokens(target, _STUCK, lambda t: not isinstance(run.step_of(t), Decision | Fork), refusal):
+        for token in _tokens(target, STUCK, lambda t: not isinstance(run.step_of(t), Decision | Fork), refusal):
             run.release(token, Resolution.SKIPPED)
             if "undoes" in token.data:
                 run.note(Kind.SKIPPED, token.step, **audit)
@@ -59,7 +59,7 @@ def take_error_route(
 
     def act(target: Target) -> None:
         run = target.run
-        for token in _tokens(target, _STUCK, lambda t: error_route(run, t) is not None, "The step has no onError."):
+        for token in _tokens(target, STUCK, lambda t: error_route(run, t) is not None, "The step has no onError."):
             token.message, token.code = token.message or "An operator gave up on the step.", token.code or 0
             if token.state != TokenState.STALLED:
                 run.log_incident(

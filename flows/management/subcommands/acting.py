@@ -70,7 +70,7 @@ class Action(Subcommand):
         add_arguments(parser)
 
     def run(self, options: Namespace, terminal: Terminal) -> None:
-        chosen = selection.BY_REACH[self.action.reach](options)
+        chosen = Selection.load(actions.instance_targets(self.action, selection.parsed(options)))
         if not chosen.targets:
             terminal.say("No instance matches.")
             return

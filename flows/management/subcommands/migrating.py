@@ -10,7 +10,7 @@ from flows.management import arguments, selection
 from flows.management.subcommands import acting
 from flows.management.subcommands.base import Subcommand
 from flows.management.terminal import Terminal
-from flows.operations import definitions, migration
+from flows.operations import actions, definitions, migration
 
 _MOST_IDS = 20
 
@@ -57,11 +57,9 @@ class Migrate(Subcommand):
 def _select(options: Namespace) -> selection.Selection:
     if (options.to is not None or options.map) and not (options.process or options.ids):
         raise InvalidInput("A version and a step belong to one process: give --process with --to or --map.")
-    if options.to is None:
-        return selection.live(options, definition__is_current=False)
-    if options.process:
+    if options.process and options.to is not None:
         definitions.find(options.process, options.to)
-    return selection.live(options, definition__version__lt=options.to)
+    return selection.Selection.load(actions.migration_targets(selection.parsed(options), options.to))
 
 
 def _name_refused(report: migration.MigrationReport, most: int) -> None:
