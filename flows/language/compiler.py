@@ -11,7 +11,7 @@ from flows.language.document import read_document
 from flows.language.forms import Forms
 from flows.language.graph import Process
 from flows.language.outline import outline
-from flows.language.places import Place, Report, tolerant
+from flows.language.problems import Location, Problems, tolerant
 from flows.language.routing import Router
 from flows.language.schema import FileKeys, ProcessKeys
 from flows.language.sources import source_of
@@ -22,13 +22,13 @@ from flows.language.validation import Checked, keys_of, validate
 
 def compile_file(text: str, *, strict: bool) -> list[Process]:
     document = read_document(normalised(text))
-    report = Report(document, strict)
-    top = Place(report)
+    problems = Problems(document, strict)
+    top = Location(problems)
     if document.data is None:
         top.refuse("the definition is empty. Start it with `processes:`.")
-        raise DefinitionError(report.problems)
-    for location, position in document.repeats:
-        top.at(*location).refuse("it is given twice, and one would be lost. Keep one.", position)
+        raise DefinitionError(problems.found)
+    for key_path, position in document.repeats:
+        top.at(*key_path).refuse("it is given twice, and one would be lost. Keep one.", position)
     file = validate(FileKeys, document.data, top)
     forms = Forms(file.keys.forms, top.at("forms"), incomplete="forms" in file.faulty)
     processes: list[Process] = []
@@ -36,22 +36,22 @@ def compile_file(text: str, *, strict: bool) -> list[Process]:
     for index, data in enumerate(file.keys.processes or ()):
         process = validate(ProcessKeys, data, top.at("processes", index))
         if process.keys.name in lines:
-            process.place.at("name").refuse(
+            process.location.at("name").refuse(
                 f"the process on line {lines[process.keys.name]} has this name. Rename one."
             )
         elif process.keys.name:
-            lines[process.keys.name] = process.place.line
+            lines[process.keys.name] = process.location.line
         if process.keys.steps:
             processes.append(_compile_process(process, index, forms))
-    if not report.problems:
+    if not problems.found:
         forms.refuse_unused()
-    if report.problems:
-        raise DefinitionError(dict.fromkeys(report.problems))
+    if problems.found:
+        raise DefinitionError(dict.fromkeys(problems.found))
     return processes
 
 
 def _compile_process(process: Checked[ProcessKeys], index: int, forms: Forms) -> Process:
-    keys, at, report = process.keys, process.place.at, process.place.report
+    keys, at, problems = process.keys, process.location.at, process.location.problems
     context = Context(drafts=outline(keys.steps, at("steps")), forms=forms)
     header.bind_vars(process, context)
     cleanup = header.cleanup_step(keys.abort_on, context, at("abortOn"))
@@ -61,7 +61,7 @@ def _compile_process(process: Checked[ProcessKeys], index: int, forms: Forms) ->
     )
     router.resolve()
     context.after_failure = router.after_failure()
-    with report.defects() as reasons:
+    with problems.defects() as reasons:
         header.bind_record(process, context)
         abort_on = header.build_abort(keys.abort_on, cleanup, context, at("abortOn")) if keys.abort_on else None
     defect = " ".join(reasons) or None
@@ -71,11 +71,11 @@ def _compile_process(process: Checked[ProcessKeys], index: int, forms: Forms) ->
     steps = {name: build_step(draft, context, defect) for name, draft in context.drafts.items()}
     used = {task.args.keys.form for task in context.tasks.values()} & forms.declared.keys()
     forms.used |= used
-    form_indexes: list[Any] = sorted(forms.declared[name].place.location[-1] for name in used)
+    form_indexes: list[Any] = sorted(forms.declared[name].location.key_path[-1] for name in used)
     return Process(
         name=keys.name,
         description=keys.description,
-        source="" if report.problems else source_of(report.document, index, form_indexes),
+        source="" if problems.found else source_of(problems.document, index, form_indexes),
         record=context.record,
         trigger=trigger,
         abort_on=abort_on,

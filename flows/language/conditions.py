@@ -8,10 +8,10 @@ from typing import Any
 
 from lark import Lark, Token, Tree, UnexpectedInput
 
-from flows.language import limits
+from flows.language import maximums
 from flows.language.graph import Condition, Scope
 from flows.language.operands import Binder, Vocabulary
-from flows.language.places import Place, needed, shown, tolerant
+from flows.language.problems import Location, needed, shown, tolerant
 
 Test = Callable[[Scope], bool]
 
@@ -37,30 +37,30 @@ def _parser() -> Lark:
 
 
 @tolerant
-def compile_condition(texts: Sequence[str], vocabulary: Vocabulary, place: Place) -> Condition:
+def compile_condition(texts: Sequence[str], vocabulary: Vocabulary, location: Location) -> Condition:
     """A condition that holds when all of `texts` do."""
-    tests = [_compile(text, Binder(vocabulary, place.at(index))) for index, text in enumerate(texts)]
+    tests = [_compile(text, Binder(vocabulary, location.at(index))) for index, text in enumerate(texts)]
     text = texts[0].strip() if len(texts) == 1 else " && ".join(f"({text.strip()})" for text in texts)
     return Condition(text=text, holds=_joined(all, tests))
 
 
 @tolerant
 def _compile(text: str, binder: Binder) -> Test:
-    if len(text) > limits.CONDITION_LENGTH:
-        raise binder.place.refuse(
-            f"a condition has at most {limits.CONDITION_LENGTH:,} characters. Work this one out in a delegate."
+    if len(text) > maximums.CONDITION_LENGTH:
+        raise binder.location.refuse(
+            f"a condition has at most {maximums.CONDITION_LENGTH:,} characters. Work this one out in a delegate."
         )
     try:
         tree = _parser().parse(text)
     except UnexpectedInput as error:
         ended = getattr(getattr(error, "token", None), "type", "") == "$END"
         fault = "ends too soon" if ended else f"cannot be read from {shown(text[error.pos_in_stream :])} on"
-        raise binder.place.refuse(
+        raise binder.location.refuse(
             f"the condition {shown(text)} {fault}. Compare with == != < <= > >=, join with && and ||, "
             "negate with !(...), and put text in straight quotes."
         ) from None
-    if _depth(tree) > limits.CONDITION_NESTING:
-        raise binder.place.refuse(f"a condition nests at most {limits.CONDITION_NESTING} deep. Simplify it.")
+    if _depth(tree) > maximums.CONDITION_NESTING:
+        raise binder.location.refuse(f"a condition nests at most {maximums.CONDITION_NESTING} deep. Simplify it.")
     return needed(_test(tree, binder))
 
 

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from flows.language.outline import Draft
-from flows.language.places import Place, Refused, shown
+from flows.language.problems import Location, Refused, shown
 from flows.registry import Registration
 
 if TYPE_CHECKING:
@@ -29,29 +29,31 @@ class Context:
     #: The steps that a failure's route reaches.
     after_failure: Collection[str] = ()
 
-    def need_record(self, place: Place) -> Registration:
+    def need_record(self, location: Location) -> Registration:
         if self.record:
             return self.record
         if self.record_refused:
             raise Refused
-        raise place.refuse("it needs a record, and the process has none. Give the process a `trigger` or a `record`.")
+        raise location.refuse(
+            "it needs a record, and the process has none. Give the process a `trigger` or a `record`."
+        )
 
-    def need_live_record(self, place: Place) -> Registration:
+    def need_live_record(self, location: Location) -> Registration:
         if self.deleted:
-            raise place.refuse(
+            raise location.refuse(
                 "it needs the record to exist, and an `onDelete` process starts when it is gone. Remove it."
             )
-        return self.need_record(place)
+        return self.need_record(location)
 
-    def check_var(self, name: str, place: Place) -> None:
+    def check_var(self, name: str, location: Location) -> None:
         if name not in self.vars and not self.vars_refused:
-            place.refuse(
-                f"the var {shown(name)} is not declared in the process's `vars`.{place.suggest(name, self.vars)}"
+            location.refuse(
+                f"the var {shown(name)} is not declared in the process's `vars`.{location.suggest(name, self.vars)}"
             )
 
-    def var_names(self, names: list[str] | None, place: Place) -> frozenset[str] | None:
+    def var_names(self, names: list[str] | None, location: Location) -> frozenset[str] | None:
         for index, name in enumerate(names or ()):
-            self.check_var(name, place.at(index))
+            self.check_var(name, location.at(index))
         return None if names is None else frozenset(names)
 
     @cached_property

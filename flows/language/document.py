@@ -13,11 +13,11 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.reader import ReaderError
 
 from flows.exceptions import DefinitionError
-from flows.language import limits
+from flows.language import maximums
 from flows.language.text import refusal_at
 
 #: The keys and indexes that lead from the top of the file to a value.
-Location = tuple[str | int, ...]
+KeyPath = tuple[str | int, ...]
 
 WORDS = {
     **dict.fromkeys(("", "~", "null", "Null", "NULL")),
@@ -56,16 +56,16 @@ class Span(NamedTuple):
 class Document:
     text: str
     data: Any = None
-    positions: dict[Location, tuple[int, int]] = field(default_factory=dict)
-    spans: dict[Location, Span] = field(default_factory=dict)
+    positions: dict[KeyPath, tuple[int, int]] = field(default_factory=dict)
+    spans: dict[KeyPath, Span] = field(default_factory=dict)
     #: Keys given a second time, each with its position.
-    repeats: list[tuple[Location, tuple[int, int]]] = field(default_factory=list)
+    repeats: list[tuple[KeyPath, tuple[int, int]]] = field(default_factory=list)
 
-    def position(self, location: Location) -> tuple[int, int]:
-        """The line and column of a location, or of the nearest one around it that the file has."""
-        while location and location not in self.positions:
-            location = location[:-1]
-        return self.positions.get(location, (1, 1))
+    def position(self, key_path: KeyPath) -> tuple[int, int]:
+        """The line and column of a key_path, or of the nearest one around it that the file has."""
+        while key_path and key_path not in self.positions:
+            key_path = key_path[:-1]
+        return self.positions.get(key_path, (1, 1))
 
 
 def read_document(text: str) -> Document:
@@ -117,47 +117,47 @@ class _Reader:
     stream: Iterator[Any]
     count: int = 0
 
-    def value(self, event: Any, location: Location) -> Any:
-        self._admit(event, location)
-        self.document.positions.setdefault(location, _position(event))
+    def value(self, event: Any, key_path: KeyPath) -> Any:
+        self._admit(event, key_path)
+        self.document.positions.setdefault(key_path, _position(event))
         if isinstance(event, events.ScalarEvent):
             return self._text(event) if event.style else _plain(self._text(event))
         found: Any = {} if isinstance(event, events.MappingStartEvent) else []
         while not isinstance(inner := next(self.stream), events.CollectionEndEvent):
             if isinstance(found, dict):
-                self._entry(found, inner, location)
-            elif len(found) == limits.STEPS and location[2:] == ("steps",):
-                raise self._refusal(inner, f"A process has at most {limits.STEPS:,} steps. Split this one.")
+                self._entry(found, inner, key_path)
+            elif len(found) == maximums.STEPS and key_path[2:] == ("steps",):
+                raise self._refusal(inner, f"A process has at most {maximums.STEPS:,} steps. Split this one.")
             else:
-                found.append(self.value(inner, (*location, len(found))))
-        if len(location) <= 2:
-            self.document.spans[location] = Span(event.start_mark.index, inner.end_mark.index, bool(event.flow_style))
+                found.append(self.value(inner, (*key_path, len(found))))
+        if len(key_path) <= 2:
+            self.document.spans[key_path] = Span(event.start_mark.index, inner.end_mark.index, bool(event.flow_style))
         return found
 
-    def _entry(self, mapping: dict[str, Any], key: Any, location: Location) -> None:
-        self._admit(key, location)
+    def _entry(self, mapping: dict[str, Any], key: Any, key_path: KeyPath) -> None:
+        self._admit(key, key_path)
         if not isinstance(key, events.ScalarEvent):
             raise self._refusal(key, "A key is plain text, not a list or a mapping. Quote text that has braces.")
         name = self._text(key)
-        location = (*location, name)
-        self.document.positions.setdefault(location, _position(key))
+        key_path = (*key_path, name)
+        self.document.positions.setdefault(key_path, _position(key))
         repeats_before = len(self.document.repeats)
-        value = self.value(next(self.stream), location)
+        value = self.value(next(self.stream), key_path)
         if name in mapping:
             # The second value is dropped, and with it whatever was found inside.
-            self.document.repeats[repeats_before:] = [(location, _position(key))]
+            self.document.repeats[repeats_before:] = [(key_path, _position(key))]
         mapping.setdefault(name, value)
 
-    def _admit(self, event: Any, location: Location) -> None:
+    def _admit(self, event: Any, key_path: KeyPath) -> None:
         self.count += 1
         if event.anchor is not None:
             raise self._refusal(event, "Anchors and aliases (`&name`, `*name`) are not allowed. Write the value out.")
         if event.ctag is not None:
             raise self._refusal(event, "Tags (`!name`) are not allowed. Quote a value that starts with `!`.")
-        if len(location) > limits.NESTING:
-            raise self._refusal(event, f"This is nested more than {limits.NESTING} deep, which no definition needs.")
-        if self.count > limits.VALUES:
-            raise self._refusal(event, f"A file holds at most {limits.VALUES:,} keys and values. Split it.")
+        if len(key_path) > maximums.NESTING:
+            raise self._refusal(event, f"This is nested more than {maximums.NESTING} deep, which no definition needs.")
+        if self.count > maximums.VALUES:
+            raise self._refusal(event, f"A file holds at most {maximums.VALUES:,} keys and values. Split it.")
 
     def _text(self, event: Any) -> str:
         try:
@@ -180,7 +180,7 @@ def _position(event: Any) -> tuple[int, int]:
 def _plain(text: str) -> Any:
     if text in WORDS:
         return WORDS[text]
-    if len(text) > limits.NUMBER_LENGTH or not FRACTIONAL.fullmatch(text):
+    if len(text) > maximums.NUMBER_LENGTH or not FRACTIONAL.fullmatch(text):
         return text
     number = Whole(text) if WHOLE.fullmatch(text) else Fractional(text)
     number.text = text

@@ -7,25 +7,25 @@ from typing import Any
 from flows.language.graph import Form
 from flows.language.members import Column, find_column, find_path, find_registered, label, writable
 from flows.language.outline import Draft
-from flows.language.places import Place, Refused, needed, shown, tolerant
+from flows.language.problems import Location, Refused, needed, shown, tolerant
 from flows.language.schema import FormKeys
 from flows.language.validation import Checked, validate
 from flows.registry import Registration
 
 
 class Forms:
-    def __init__(self, entries: list[Any], place: Place, *, incomplete: bool) -> None:
+    def __init__(self, entries: list[Any], location: Location, *, incomplete: bool) -> None:
         self.declared: dict[str, Checked[FormKeys]] = {}
         #: Whether a form's name may have been lost to a problem.
         self.incomplete = incomplete
         self.used: set[str] = set()
         self._bound: dict[tuple[str, Registration | None], Form | None] = {}
         for index, data in enumerate(entries):
-            form = validate(FormKeys, data, place.at(index))
+            form = validate(FormKeys, data, location.at(index))
             if not form.keys.name:
                 self.incomplete = True
             elif self.declared.setdefault(form.keys.name, form) is not form:
-                form.place.at("name").refuse("another form has this name. Rename one.")
+                form.location.at("name").refuse("another form has this name. Rename one.")
 
     def actions(self, task: Draft) -> list[str] | None:
         """What a task offers, or None where a problem hides it."""
@@ -36,29 +36,31 @@ class Forms:
         form = self.declared.get(task.args.keys.form)
         return form.keys.actions if form and not form.faulty else None
 
-    def find(self, name: str, place: Place) -> Checked[FormKeys]:
+    def find(self, name: str, location: Location) -> Checked[FormKeys]:
         if name not in self.declared:
             if not self.incomplete:
-                place.refuse(f"`forms` has no entry {shown(name)}.{place.suggest(name, self.declared)}")
+                location.refuse(f"`forms` has no entry {shown(name)}.{location.suggest(name, self.declared)}")
             raise Refused
         return self.declared[name]
 
     def bind(self, form: Checked[FormKeys], record: Registration | None) -> Form:
         """The form over a model. A new file hears of its problems once; each stored step needs its own reason."""
         key = (form.keys.name, record)
-        if key not in self._bound or not form.place.report.strict:
+        if key not in self._bound or not form.location.problems.strict:
             self._bound[key] = _bind(form, record)
         return needed(self._bound[key])
 
     def refuse_unused(self) -> None:
         for name, form in self.declared.items():
             if name not in self.used:
-                form.place.refuse("no user task names this form, so it does nothing. Use it in a `form`, or remove it.")
+                form.location.refuse(
+                    "no user task names this form, so it does nothing. Use it in a `form`, or remove it."
+                )
 
 
 @tolerant
 def _bind(form: Checked[FormKeys], record: Registration | None) -> Form:
-    keys, at = form.keys, form.place.at
+    keys, at = form.keys, form.location.at
     if len(set(keys.actions)) < len(keys.actions):
         at("actions").refuse("it lists an action twice. Keep one.")
     if record is None:
@@ -79,10 +81,10 @@ def _bind(form: Checked[FormKeys], record: Registration | None) -> Form:
 
 
 @tolerant
-def _editable(record: Registration, name: str, place: Place) -> Column:
-    field = writable(find_column(record.model, name, place), place)
+def _editable(record: Registration, name: str, location: Location) -> Column:
+    field = writable(find_column(record.model, name, location), location)
     if field == record.status:
-        raise place.refuse(
+        raise location.refuse(
             f"{label(field)} is the status, which only the flow moves. Offer an action, and use a setter."
         )
     return field

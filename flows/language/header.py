@@ -7,7 +7,7 @@ from flows.language.conditions import compile_condition
 from flows.language.context import Context
 from flows.language.members import Column, Kind, find_column, find_registered, find_status, kind_of, label, writable
 from flows.language.operands import Vocabulary
-from flows.language.places import Place, listed, needed, shown, tolerant
+from flows.language.problems import Location, listed, needed, shown, tolerant
 from flows.language.schema import AbortKeys, ProcessKeys, TriggerKeys
 from flows.language.validation import Checked, keys_of
 from flows.language.values import field_value
@@ -21,7 +21,7 @@ def _events(keys: TriggerKeys) -> dict[graph.Event, str]:
 
 @tolerant
 def bind_record(process: Checked[ProcessKeys], context: Context) -> None:
-    keys, at = process.keys, process.place.at
+    keys, at = process.keys, process.location.at
     misspelt = process.faulty - keys_of(ProcessKeys).keys()
     context.record_refused = bool(process.among(("trigger", "record")) or misspelt)
     if keys.trigger:
@@ -45,7 +45,7 @@ def bind_record(process: Checked[ProcessKeys], context: Context) -> None:
 def bind_vars(process: Checked[ProcessKeys], context: Context) -> None:
     context.vars_refused = "vars" in process.faulty or bool(process.faulty - keys_of(ProcessKeys).keys())
     for index, var in enumerate(process.keys.vars):
-        at = process.place.at("vars", index).at
+        at = process.location.at("vars", index).at
         if var.name in context.vars:
             at("name").refuse(f"the var {shown(var.name)} is declared twice. Keep one.")
         elif var.name in ("action", "true", "false", "null"):
@@ -56,20 +56,22 @@ def bind_vars(process: Checked[ProcessKeys], context: Context) -> None:
         context.vars[var.name] = var.clear_after
 
 
-def build_trigger(keys: TriggerKeys, context: Context, place: Place, defect: str | None) -> graph.Trigger | None:
+def build_trigger(keys: TriggerKeys, context: Context, location: Location, defect: str | None) -> graph.Trigger | None:
     event = next(iter(_events(keys)), None)
     if event is None:
         return None
     when = business_key = None
-    with place.report.defects() as reasons:
+    with location.problems.defects() as reasons:
         if keys.repeat and context.deleted:
-            place.at("repeat").refuse("a record is deleted only once, so it does nothing with `onDelete`. Remove it.")
+            location.at("repeat").refuse(
+                "a record is deleted only once, so it does nothing with `onDelete`. Remove it."
+            )
         if record := context.record:
             if event is graph.Event.TRANSITION:
-                tolerant(find_status)(record, place.at(event.value))
+                tolerant(find_status)(record, location.at(event.value))
             if keys.when:
-                when = compile_condition(keys.when, Vocabulary(model=record.model), place.at("when"))
-            business_key = _business_key(keys, context, place)
+                when = compile_condition(keys.when, Vocabulary(model=record.model), location.at("when"))
+            business_key = _business_key(keys, context, location)
     return graph.Trigger(
         event=event,
         when=when,
@@ -81,9 +83,9 @@ def build_trigger(keys: TriggerKeys, context: Context, place: Place, defect: str
 
 
 @tolerant
-def _business_key(keys: TriggerKeys, context: Context, place: Place) -> Column | None:
-    record, strategy = needed(context.record), place.at("businessKeyStrategy")
-    field = find_column(record.model, keys.business_key, place.at("businessKey")) if keys.business_key else None
+def _business_key(keys: TriggerKeys, context: Context, location: Location) -> Column | None:
+    record, strategy = needed(context.record), location.at("businessKeyStrategy")
+    field = find_column(record.model, keys.business_key, location.at("businessKey")) if keys.business_key else None
     if keys.business_key_strategy:
         context.need_live_record(strategy)
         if field is None:
@@ -105,25 +107,27 @@ def _business_key(keys: TriggerKeys, context: Context, place: Place) -> Column |
     return field
 
 
-def cleanup_step(keys: AbortKeys | None, context: Context, place: Place) -> str | None:
+def cleanup_step(keys: AbortKeys | None, context: Context, location: Location) -> str | None:
     """The step that `abortOn` runs, if it names one."""
     if keys is None or keys.then in (None, "end"):
         return None
     name = needed(keys.then)
     draft = context.drafts.get(name)
     if draft is None:
-        place.at("then").refuse(f"there is no step {shown(name)}.{place.suggest(name, context.drafts)}")
+        location.at("then").refuse(f"there is no step {shown(name)}.{location.suggest(name, context.drafts)}")
     elif not (draft.is_setter or "compensate" in draft.args.written or draft.doubtful):
-        place.at("then").refuse(f"{shown(name)} is neither a setter nor `compensate`, which alone can follow an abort.")
+        location.at("then").refuse(
+            f"{shown(name)} is neither a setter nor `compensate`, which alone can follow an abort."
+        )
     return name
 
 
 @tolerant
-def build_abort(keys: AbortKeys, cleanup: str | None, context: Context, place: Place) -> graph.AbortOn:
-    status = find_status(context.need_live_record(place), place)
+def build_abort(keys: AbortKeys, cleanup: str | None, context: Context, location: Location) -> graph.AbortOn:
+    status = find_status(context.need_live_record(location), location)
     if None in keys.status:
-        raise place.at("status").refuse("null is not a status. Name one.")
+        raise location.at("status").refuse("null is not a status. Name one.")
     statuses = [
-        tolerant(field_value)(status, name, place.at("status", index)) for index, name in enumerate(keys.status)
+        tolerant(field_value)(status, name, location.at("status", index)) for index, name in enumerate(keys.status)
     ]
     return graph.AbortOn(statuses=tuple(map(needed, statuses)), then=cleanup)

@@ -29,7 +29,7 @@ from flows.language.members import (
     points_at,
     writable,
 )
-from flows.language.places import Place, listed, needed, shown, tolerant
+from flows.language.problems import Location, listed, needed, shown, tolerant
 from flows.language.schema import NotifyKeys
 from flows.registry import registry
 
@@ -42,28 +42,30 @@ ADDRESS = re.compile(r'(?:"[^"]{0,200}"|[^,;])+')
 FAILURE_PLACEHOLDERS = ("error", "errorCode")
 
 
-def mail_fields(keys: NotifyKeys, uses: frozenset[str] | None, context: Context, place: Place) -> dict[str, Any]:
+def mail_fields(keys: NotifyKeys, uses: frozenset[str] | None, context: Context, location: Location) -> dict[str, Any]:
     """The fields of a Notify step that describe its message."""
-    fan_out = _fan_out(keys.for_each, context, place.at("forEach")) if keys.for_each else None
+    fan_out = _fan_out(keys.for_each, context, location.at("forEach")) if keys.for_each else None
     mail = _Mail(context, fan_out, uses)
     return {
-        "to": tuple(mail.recipient(text.strip(), place.at("to", index)) for index, text in enumerate(keys.to)),
-        "subject": mail.template(keys.subject, place.at("subject")),
-        "body": mail.template(keys.body, place.at("body")),
-        "html": mail.template(keys.html, place.at("html")) if keys.html else None,
-        "attach": tuple(mail.attachment(name, place.at("attach")) for name in dict.fromkeys(keys.attach)),
+        "to": tuple(mail.recipient(text.strip(), location.at("to", index)) for index, text in enumerate(keys.to)),
+        "subject": mail.template(keys.subject, location.at("subject")),
+        "body": mail.template(keys.body, location.at("body")),
+        "html": mail.template(keys.html, location.at("html")) if keys.html else None,
+        "attach": tuple(mail.attachment(name, location.at("attach")) for name in dict.fromkeys(keys.attach)),
         "for_each": fan_out,
-        "outcome": mail.outcome(keys.outcome, place.at("outcome")) if keys.outcome else None,
+        "outcome": mail.outcome(keys.outcome, location.at("outcome")) if keys.outcome else None,
     }
 
 
-def _fan_out(name: str, context: Context, place: Place) -> FanOut:
-    record = context.need_live_record(place).model
-    model = find_model(name, apps.get_models(), place, f"there is no model {shown(name)}.")
+def _fan_out(name: str, context: Context, location: Location) -> FanOut:
+    record = context.need_live_record(location).model
+    model = find_model(name, apps.get_models(), location, f"there is no model {shown(name)}.")
     links = [field for field in model._meta.concrete_fields if points_at(field, record)]
     if len(links) != 1:
         has = listed(field.name for field in links) or "none"
-        raise place.refuse(f"`{model.__name__}` needs exactly one foreign key to `{record.__name__}`, and has {has}.")
+        raise location.refuse(
+            f"`{model.__name__}` needs exactly one foreign key to `{record.__name__}`, and has {has}."
+        )
     return FanOut(model=model, via=links[0])
 
 
@@ -73,35 +75,35 @@ class _Mail:
     fan_out: FanOut | None
     uses: frozenset[str] | None
 
-    def _model(self, place: Place) -> type[Model]:
-        return self.fan_out.model if self.fan_out else self.context.need_record(place).model
+    def _model(self, location: Location) -> type[Model]:
+        return self.fan_out.model if self.fan_out else self.context.need_record(location).model
 
-    def _field(self, text: str, place: Place) -> FieldValue:
-        model = self._model(place)
+    def _field(self, text: str, location: Location) -> FieldValue:
+        model = self._model(location)
         if not text.startswith("record.") or (not self.fan_out and "record" in members(model)):
-            return FieldValue(path=find_path(model, text, place))
+            return FieldValue(path=find_path(model, text, location))
         text = text.removeprefix("record.")
         if not self.fan_out:
-            raise place.refuse(f"`record.` is for a `forEach`, where paths read the row. Write {shown(text)} alone.")
-        return FieldValue(path=find_path(self.context.need_record(place).model, text, place), of_record=True)
+            raise location.refuse(f"`record.` is for a `forEach`, where paths read the row. Write {shown(text)} alone.")
+        return FieldValue(path=find_path(self.context.need_record(location).model, text, location), of_record=True)
 
     @tolerant
-    def recipient(self, text: str, place: Place) -> Part:
+    def recipient(self, text: str, location: Location) -> Part:
         if text.startswith("@config:"):
-            return _setting(text.removeprefix("@config:").strip(), place)
+            return _setting(text.removeprefix("@config:").strip(), location)
         if "@" in text:
-            return _addresses(text, place)
+            return _addresses(text, location)
         if "{" in text or "," in text:
-            raise place.refuse(
+            raise location.refuse(
                 f"{shown(text)} is not an address or a path. Write a path with no braces, and several as a list."
             )
-        value = self._field(text, place)
+        value = self._field(text, location)
         if kind_of(value.path[-1]) is not Kind.TEXT:
-            raise place.refuse(f"{label(value.path[-1])} is not text, so it holds no address. Name an email field.")
+            raise location.refuse(f"{label(value.path[-1])} is not text, so it holds no address. Name an email field.")
         return value
 
     @tolerant
-    def template(self, text: str, place: Place) -> Template:
+    def template(self, text: str, location: Location) -> Template:
         parts: list[Part | None] = []
         filled: dict[str, Part | None] = {}
         literal: list[str] = []
@@ -109,11 +111,11 @@ class _Mail:
             name = (piece[1] or "").strip()
             if PLACEHOLDER_NAME.fullmatch(name):
                 if name not in filled:
-                    filled[name] = self._placeholder(name, place)
+                    filled[name] = self._placeholder(name, location)
                 parts += ["".join(literal), filled[name]]
                 literal.clear()
             elif piece[0] == "{" or piece[1] is not None:
-                raise place.refuse(
+                raise location.refuse(
                     f"{shown(text[piece.start() :])} does not start a placeholder. Write `{{{{` for a brace."
                 )
             else:
@@ -121,81 +123,85 @@ class _Mail:
         return tuple(needed(part) for part in (*parts, "".join(literal)) if part != "")
 
     @tolerant
-    def _placeholder(self, name: str, place: Place) -> Part:
+    def _placeholder(self, name: str, location: Location) -> Part:
         if name in FAILURE_PLACEHOLDERS:
-            raise failure_outside_setter(f"{{{name}}}", place)
+            raise failure_outside_setter(f"{{{name}}}", location)
         if name in LINKS:
             if LINKS[name] is Link.RECORD:
-                self.context.need_record(place)
+                self.context.need_record(location)
             if not conf.setting("APP_URL"):
-                raise place.refuse(f'`{{{name}}}` needs the address of the site. Set FLOWS["APP_URL"].')
+                raise location.refuse(f'`{{{name}}}` needs the address of the site. Set FLOWS["APP_URL"].')
             return LINKS[name]
         if name.startswith("vars."):
-            return self._var(name.removeprefix("vars."), place)
-        value = self._field(name, place)
+            return self._var(name.removeprefix("vars."), location)
+        value = self._field(name, location)
         if kind_of(value.path[-1]) is Kind.ROW and (title := name_field(value.path[-1])):
             return FieldValue(path=(*value.path, title), of_record=value.of_record)
         return value
 
-    def _var(self, name: str, place: Place) -> VarValue:
-        self.context.check_var(name, place)
+    def _var(self, name: str, location: Location) -> VarValue:
+        self.context.check_var(name, location)
         if self.context.vars.get(name):
-            raise place.refuse(f"the var {shown(name)} is a secret, which no mail may show. Send it from a delegate.")
+            raise location.refuse(
+                f"the var {shown(name)} is a secret, which no mail may show. Send it from a delegate."
+            )
         if self.uses is not None and name in self.context.vars and name not in self.uses:
-            raise place.refuse(f"the var {shown(name)} is not among the step's `uses`. Add it there.")
+            raise location.refuse(f"the var {shown(name)} is not among the step's `uses`. Add it there.")
         return VarValue(name)
 
     @tolerant
-    def attachment(self, name: str, place: Place) -> Literal["print", "recordPrint"]:
+    def attachment(self, name: str, location: Location) -> Literal["print", "recordPrint"]:
         if name not in ("print", "recordPrint"):
-            raise place.refuse(f"it takes `print` or `recordPrint`, not {shown(name)}.")
+            raise location.refuse(f"it takes `print` or `recordPrint`, not {shown(name)}.")
         if name == "recordPrint" and not self.fan_out:
-            raise place.refuse("`recordPrint` is for a `forEach`. Write `print` for the record's document.")
-        model = self._model(place) if name == "print" else self.context.need_record(place).model
+            raise location.refuse("`recordPrint` is for a `forEach`. Write `print` for the record's document.")
+        model = self._model(location) if name == "print" else self.context.need_record(location).model
         registration = registry.registration_of(model)
         if not registration or not registration.document:
-            raise place.refuse(
+            raise location.refuse(
                 f"`{model.__name__}` has no document. Add `flows.register({model.__name__}, document=...)`."
             )
         return "print" if name == "print" else "recordPrint"
 
     @tolerant
-    def outcome(self, name: str, place: Place) -> Column:
-        self.context.need_live_record(place)
-        model = self._model(place)
-        field = writable(find_column(model, name, place), place)
+    def outcome(self, name: str, location: Location) -> Column:
+        self.context.need_live_record(location)
+        model = self._model(location)
+        field = writable(find_column(model, name, location), location)
         registration = registry.registration_of(model)
         if not registration:
-            raise place.refuse(f"a flow writes only registered models. Add `flows.register({model.__name__})`.")
+            raise location.refuse(f"a flow writes only registered models. Add `flows.register({model.__name__})`.")
         is_free_text = kind_of(field) is Kind.TEXT and not field.choices and field != registration.status
         if not is_free_text or (field.max_length or OUTCOME_LENGTH) < OUTCOME_LENGTH:
-            raise place.refuse(
+            raise location.refuse(
                 f"{label(field)} cannot hold a failure's reason. "
                 f"Name a free text field of {OUTCOME_LENGTH} characters or more."
             )
         return field
 
 
-def failure_outside_setter(placeholder: str, place: Place) -> Exception:
-    return place.refuse(
+def failure_outside_setter(placeholder: str, location: Location) -> Exception:
+    return location.refuse(
         f"`{placeholder}` is filled in only by a setter. Write it to a field first, and read that field."
     )
 
 
-def _setting(name: str, place: Place) -> SettingValue:
+def _setting(name: str, location: Location) -> SettingValue:
     if name not in conf.setting("CONFIG"):
-        raise place.refuse(f'a definition reads only the settings listed in FLOWS["CONFIG"]. Add {shown(name)} there.')
+        raise location.refuse(
+            f'a definition reads only the settings listed in FLOWS["CONFIG"]. Add {shown(name)} there.'
+        )
     if not hasattr(settings, name):
-        raise place.refuse(f"there is no setting {shown(name)}. Add it to the site's settings.")
+        raise location.refuse(f"there is no setting {shown(name)}. Add it to the site's settings.")
     return SettingValue(name)
 
 
-def _addresses(text: str, place: Place) -> str:
+def _addresses(text: str, location: Location) -> str:
     addresses = [address.strip() for address in ADDRESS.findall(text) if address.strip()]
     for address in addresses:
         try:
             named = address.endswith(">") and len(address) < 400 and address.isprintable()
             validate_email(parseaddr(address)[1] if named else address)
         except ValidationError:
-            raise place.refuse(f"{shown(address)} is not an email address. Separate several with commas.") from None
+            raise location.refuse(f"{shown(address)} is not an email address. Separate several with commas.") from None
     return ", ".join(addresses)

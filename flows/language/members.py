@@ -10,9 +10,9 @@ from typing import Any, TypeAlias, cast
 from django.db import models
 from django.db.models import Model
 
-from flows.language import limits
+from flows.language import maximums
 from flows.language.graph import Path
-from flows.language.places import Place, listed, shown
+from flows.language.problems import Location, listed, shown
 from flows.registry import Registration, concrete, registry
 
 Column: TypeAlias = "models.Field[Any, Any]"
@@ -85,73 +85,77 @@ def name_field(relation: Column) -> Column | None:
     return found if found and kind_of(found) is Kind.TEXT else None
 
 
-def find_model(name: str, candidates: Iterable[type[Model]], place: Place, missing: str) -> type[Model]:
+def find_model(name: str, candidates: Iterable[type[Model]], location: Location, missing: str) -> type[Model]:
     candidates = list(candidates)
     found = [model for model in candidates if name in (model.__name__, model._meta.label, model._meta.label_lower)]
     if len(found) > 1:
         labels = listed(model._meta.label for model in found)
-        raise place.refuse(f"several apps have a model {shown(name)}. Write one of {labels}.")
+        raise location.refuse(f"several apps have a model {shown(name)}. Write one of {labels}.")
     if not found:
-        raise place.refuse(missing + place.suggest(name, (model.__name__ for model in candidates)))
+        raise location.refuse(missing + location.suggest(name, (model.__name__ for model in candidates)))
     return found[0]
 
 
-def find_registered(name: str, place: Place) -> Registration:
+def find_registered(name: str, location: Location) -> Registration:
     missing = f"{shown(name)} is not a registered model: `flows.register`, in an app's flows.py, makes one."
-    model = find_model(name, (entry.model for entry in registry.models.values()), place, missing)
+    model = find_model(name, (entry.model for entry in registry.models.values()), location, missing)
     return registry.models[model._meta.label_lower]
 
 
-def find_status(registration: Registration, place: Place) -> Column:
+def find_status(registration: Registration, location: Location) -> Column:
     if registration.status is None:
         name = registration.model.__name__
-        raise place.refuse(f"`{name}` is registered without a status. Add one: `flows.register({name}, status=...)`.")
+        raise location.refuse(
+            f"`{name}` is registered without a status. Add one: `flows.register({name}, status=...)`."
+        )
     return registration.status
 
 
-def find_path(model: type[Model], text: str, place: Place) -> Path:
-    names = text.strip().split(".", limits.PATH_LENGTH)
-    if len(names) > limits.PATH_LENGTH:
-        raise place.refuse(f"a path has at most {limits.PATH_LENGTH} parts. Shorten {shown(text)}.")
+def find_path(model: type[Model], text: str, location: Location) -> Path:
+    names = text.strip().split(".", maximums.PATH_LENGTH)
+    if len(names) > maximums.PATH_LENGTH:
+        raise location.refuse(f"a path has at most {maximums.PATH_LENGTH} parts. Shorten {shown(text)}.")
     path: list[Column] = []
     for name in names:
         if path and kind_of(path[-1]) is not Kind.ROW:
-            raise place.refuse(f"{label(path[-1])} is not a foreign key, so {shown(text)} cannot go on from it.")
-        path.append(_member(related(path[-1]) if path else model, name, place))
+            raise location.refuse(f"{label(path[-1])} is not a foreign key, so {shown(text)} cannot go on from it.")
+        path.append(_member(related(path[-1]) if path else model, name, location))
     return tuple(path)
 
 
-def find_column(model: type[Model], text: str, place: Place) -> Column:
-    first, *rest = find_path(model, text, place)
+def find_column(model: type[Model], text: str, location: Location) -> Column:
+    first, *rest = find_path(model, text, location)
     if rest:
-        raise place.refuse(f"{shown(text)} is on another model. Name a field of `{model.__name__}` itself.")
+        raise location.refuse(f"{shown(text)} is on another model. Name a field of `{model.__name__}` itself.")
     return first
 
 
-def find_date(model: type[Model], text: str, place: Place) -> Path:
-    path = find_path(model, text, place)
+def find_date(model: type[Model], text: str, location: Location) -> Path:
+    path = find_path(model, text, location)
     if kind_of(path[-1]) is not Kind.DATE:
-        raise place.refuse(f"{label(path[-1])} is not a date. Name a date or datetime field.")
+        raise location.refuse(f"{label(path[-1])} is not a date. Name a date or datetime field.")
     return path
 
 
-def writable(field: Column, place: Place) -> Column:
+def writable(field: Column, location: Location) -> Column:
     if field.primary_key or getattr(field, "generated", False):
         what = "a primary key" if field.primary_key else "computed by the database"
-        raise place.refuse(f"{label(field)} is {what}, which a flow never writes. Name another field.")
+        raise location.refuse(f"{label(field)} is {what}, which a flow never writes. Name another field.")
     return field
 
 
-def _member(model: type[Model], name: str, place: Place) -> Column:
+def _member(model: type[Model], name: str, location: Location) -> Column:
     field = members(model).get(name)
     if field is None:
         if hasattr(model, name) or any(other.name == name for other in model._meta.get_fields()):
-            raise place.refuse(
+            raise location.refuse(
                 f"{shown(name)} is not a column of `{model.__name__}`. A path reaches only fields, along foreign keys: "
                 "read anything else in a delegate."
             )
         columns = (field.name for field in model._meta.concrete_fields if not is_password(field))
-        raise place.refuse(f"`{model.__name__}` has no field {shown(name)}.{place.suggest(name, columns)}")
+        raise location.refuse(f"`{model.__name__}` has no field {shown(name)}.{location.suggest(name, columns)}")
     if is_password(field):
-        raise place.refuse(f"{label(field)} is a password, which a definition never reads or writes. Use a delegate.")
+        raise location.refuse(
+            f"{label(field)} is a password, which a definition never reads or writes. Use a delegate."
+        )
     return field

@@ -16,7 +16,7 @@ from flows.language import values
 from flows.language.comparing import ORDERINGS, compare, iso_moment
 from flows.language.graph import Path, Scope
 from flows.language.members import Kind, find_path, kind_of, label, members, name_field, related
-from flows.language.places import Place, Refused, shown
+from flows.language.problems import Location, Refused, shown
 from flows.registry import registry
 
 CONSTANTS = {"true": True, "false": False, "null": None}
@@ -48,12 +48,12 @@ class Operand:
 @dataclass(frozen=True)
 class Binder:
     vocabulary: Vocabulary
-    place: Place
+    location: Location
 
     def flag(self, token: Token) -> Callable[[Scope], bool]:
         operand = self._operand(token)
         if operand.kind not in (Kind.FLAG, Kind.JSON, None) or token == "null":
-            raise self.place.refuse(f"{shown(token)} is not true or false. Compare it with something.")
+            raise self.location.refuse(f"{shown(token)} is not true or false. Compare it with something.")
         return lambda scope: operand.read(scope) is True
 
     def comparison(self, first: Token, sign: Token, second: Token) -> Callable[[Scope], bool]:
@@ -84,15 +84,15 @@ class Binder:
         model, declared = self.vocabulary.model, self.vocabulary.vars
         is_field = model is not None and word.partition(".")[0] in members(model)
         if declared is None and not is_field and (word == "action" or word.startswith("vars.")):
-            raise self.place.refuse(f"a `when` sees only fields, not {shown(word)}. Test it in a decision.")
+            raise self.location.refuse(f"a `when` sees only fields, not {shown(word)}. Test it in a decision.")
         if word == "action" and self.vocabulary.actions is not None:
             return Operand(word, Kind.TEXT, lambda scope: scope.action, is_action=True)
         if declared is not None and (name := word.removeprefix("vars.")) in declared:
             if is_field and word == name:
-                self.place.refuse_new(f"{shown(word)} is both a field and a var. Rename the var.")
+                self.location.refuse_new(f"{shown(word)} is both a field and a var. Rename the var.")
             return Operand(word, None, lambda scope: scope.vars.get(name))
         if model and is_field:
-            path = find_path(model, word, self.place)
+            path = find_path(model, word, self.location)
             return Operand(word, kind_of(path[-1]), lambda scope: scope.read(path), path)
         raise self._unknown(word)
 
@@ -101,14 +101,14 @@ class Binder:
         if self.vocabulary.incomplete:
             return Refused()
         if word == "action":
-            return self.place.refuse("`action` is what a person chose, and this process has no `userTask`. Add one.")
+            return self.location.refuse("`action` is what a person chose, and this process has no `userTask`. Add one.")
         if word.lower() in CONSTANTS or word == "None":
-            return self.place.refuse(f"{shown(word)} is not a value. Write `true`, `false` or `null`.")
+            return self.location.refuse(f"{shown(word)} is not a value. Write `true`, `false` or `null`.")
         fields = [field.name for field in model._meta.concrete_fields] if model else []
         what = f"a field of `{model.__name__}`" if model else "a field (the process has no record)"
         what += "" if self.vocabulary.vars is None else " or a declared var"
-        offer = self.place.suggest(word, chain(fields, declared))
-        return self.place.refuse(f"{shown(word)} is not {what}.{offer} Text goes in quotes.")
+        offer = self.location.suggest(word, chain(fields, declared))
+        return self.location.refuse(f"{shown(word)} is not {what}.{offer} Text goes in quotes.")
 
     def _opposite(self, subject: Operand, token: Token, *, ordering: bool) -> tuple[Operand, Operand]:
         """Both sides, with `token` read as a value of the subject where it is one."""
@@ -119,20 +119,20 @@ class Binder:
         if subject.is_action:
             offered = self.vocabulary.actions
             if offered and literal not in offered:
-                offer = self.place.suggest(str(literal), offered)
-                raise self.place.refuse(f"no form of this process offers the action {shown(literal)}.{offer}")
+                offer = self.location.suggest(str(literal), offered)
+                raise self.location.refuse(f"no form of this process offers the action {shown(literal)}.{offer}")
             return subject, Operand(token, Kind.TEXT, lambda scope: literal)
         field = subject.path[-1]
         if subject.kind is Kind.ROW:
             return self._row(subject, token, literal)
         if field.choices and literal != "" and not (ordering and token.type == "NUMBER"):
-            value = values.choice(field, literal, self.place)
+            value = values.choice(field, literal, self.location)
         elif is_word:
             value = self._status(subject, literal)
         elif subject.kind is Kind.DATE and isinstance(literal, str):
             value = self._date(literal)
         elif subject.kind is Kind.OTHER:
-            value = values.comparable(field, literal, self.place)
+            value = values.comparable(field, literal, self.location)
         else:
             return subject, self._operand(token)
         return subject, Operand(token, subject.kind, lambda scope: value)
@@ -159,13 +159,13 @@ class Binder:
         try:
             return iso_moment(text)
         except ValueError:
-            raise self.place.refuse(f"{shown(text)} is not an ISO date. Write it like '2030-01-31'.") from None
+            raise self.location.refuse(f"{shown(text)} is not an ISO date. Write it like '2030-01-31'.") from None
 
     def _row(self, subject: Operand, token: Token, literal: Any) -> tuple[Operand, Operand]:
         relation = subject.path[-1]
         name, key_field = name_field(relation), related(relation)._meta.pk
         if not isinstance(literal, str) or not name:
-            key = values.comparable(key_field, literal, self.place)
+            key = values.comparable(key_field, literal, self.location)
             return subject, Operand(token, Kind.ROW, lambda scope: key)
         by_name, folded = (*subject.path, name), literal.casefold()
         has_text_key = kind_of(key_field) in (Kind.TEXT, Kind.OTHER)
@@ -181,15 +181,15 @@ class Binder:
     def _check_types(self, left: Operand, sign: str, right: Operand) -> None:
         kinds = {left.kind, right.kind} - {None, Kind.JSON}
         if len(kinds) > 1:
-            raise self.place.refuse(
+            raise self.location.refuse(
                 f"{shown(left.word)} is {left.kind} and {shown(right.word)} is {right.kind}, so they never match. "
                 "Compare like with like: text and dates in quotes, numbers without."
             )
         if sign in ORDERINGS and kinds & {Kind.FLAG, Kind.ROW}:
-            raise self.place.refuse(f"{shown(left.word)} is {kinds.pop()}, which has no order. Use == or !=.")
+            raise self.location.refuse(f"{shown(left.word)} is {kinds.pop()}, which has no order. Use == or !=.")
         both_rows = left.path and right.path and left.kind is right.kind is Kind.ROW
         if both_rows and not issubclass(related(left.path[-1]), related(right.path[-1])._meta.concrete_model or Model):
-            raise self.place.refuse(f"{label(left.path[-1])} and {label(right.path[-1])} point at different models.")
+            raise self.location.refuse(f"{label(left.path[-1])} and {label(right.path[-1])} point at different models.")
 
 
 def _literal(token: Token) -> Any:

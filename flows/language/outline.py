@@ -8,7 +8,7 @@ from typing import Any
 
 from flows.language import schema
 from flows.language.graph import Edge, Outlet, Route
-from flows.language.places import Place, shown
+from flows.language.problems import Location, shown
 from flows.language.validation import Checked, keys_of, validate
 
 #: A fault in one of these leaves the routes of a step in doubt.
@@ -21,7 +21,7 @@ class Exit:
 
     outlet: Outlet
     target: str
-    place: Place
+    location: Location
     label: str = ""
 
 
@@ -30,7 +30,7 @@ class Draft:
     name: str
     #: None where it was refused.
     kind: str | None
-    place: Place
+    location: Location
     args: Checked[Any]
     #: Whether a refused key may hide one of its routes.
     doubtful: bool
@@ -46,7 +46,7 @@ class Draft:
         return next((edge.target for edge in self.edges if edge.outlet in outlets), None)
 
     def exits(self) -> Iterator[Exit]:
-        keys, at = self.args.keys, self.args.place.at
+        keys, at = self.args.keys, self.args.location.at
         if isinstance(keys, schema.DecisionArgs):
             if keys.then:
                 yield Exit("then", keys.then, at("then"), keys.if_ or "")
@@ -69,10 +69,10 @@ class Draft:
             yield Exit("expire", keys.expire.then, at("expire", "then"))
 
 
-def outline(steps: list[Any], place: Place) -> dict[str, Draft]:
+def outline(steps: list[Any], location: Location) -> dict[str, Draft]:
     drafts: dict[str, Draft] = {}
     for index, data in enumerate(steps):
-        draft = _draft(data, place.at(index))
+        draft = _draft(data, location.at(index))
         if not draft.name or _misnamed(draft, drafts):
             # Kept under a name that no route can have, so that its args are still checked.
             draft.name, draft.doubtful = f" {index}", True
@@ -80,27 +80,29 @@ def outline(steps: list[Any], place: Place) -> dict[str, Draft]:
     return drafts
 
 
-def _draft(data: Any, place: Place) -> Draft:
-    step = validate(schema.StepKeys, data, place)
+def _draft(data: Any, location: Location) -> Draft:
+    step = validate(schema.StepKeys, data, location)
     kind = None if step.faulty & {"kind", "args"} else step.keys.kind
     model = schema.ARGS[kind or "end"]
     given = (step.keys.args or {}) if kind else {}
     if step.faulty and not given:
         # Its args may be what was misspelt or misplaced.
         kind, model = None, schema.Args
-    args = validate(model, given, place.at("args"))
+    args = validate(model, given, location.at("args"))
     unknown = args.faulty - keys_of(model).keys()
-    return Draft(step.keys.name, kind, place, args, doubtful=bool(step.faulty or unknown or args.faulty & ROUTE_KEYS))
+    return Draft(
+        step.keys.name, kind, location, args, doubtful=bool(step.faulty or unknown or args.faulty & ROUTE_KEYS)
+    )
 
 
 def _misnamed(draft: Draft, earlier: dict[str, Draft]) -> bool:
     if draft.name in earlier:
-        why = f"{shown(draft.name)} also names the step on line {earlier[draft.name].place.line}"
+        why = f"{shown(draft.name)} also names the step on line {earlier[draft.name].location.line}"
     elif draft.name == "join":
         why = "`join` is the route that ends a branch, and names no step"
     elif draft.name == "end" and draft.kind not in ("end", None):
         why = "only a step of kind `end` may be named `end`"
     else:
         return False
-    draft.place.at("name").refuse(f"{why}. Rename this step.")
+    draft.location.at("name").refuse(f"{why}. Rename this step.")
     return True

@@ -9,7 +9,7 @@ from itertools import pairwise
 
 from flows.language.graph import Edge, Outlet
 from flows.language.outline import Draft, Exit
-from flows.language.places import listed, shown
+from flows.language.problems import listed, shown
 
 #: A fork's name and the first step of one of its branches; None for the main flow.
 Lane = tuple[str, str] | None
@@ -34,7 +34,9 @@ class Router:
         self._following = dict(pairwise(self.drafts))
         first = next(iter(self.drafts.values()))
         if first.name == self.cleanup:
-            first.place.refuse("it is the `then` of `abortOn`, so the flow cannot start with it. Move it to the end.")
+            first.location.refuse(
+                "it is the `then` of `abortOn`, so the flow cannot start with it. Move it to the end."
+            )
             self.doubtful = True
         self._claim(first, None)
         while self.pending or self.branches:
@@ -76,16 +78,16 @@ class Router:
         if draft.kind == "end" or draft.doubtful or any(way.outlet == onward for way in exits):
             return
         if draft.kind == "parallel" and not lane:
-            draft.args.place.at("next").refuse("it is required. Name the step that follows the branches, or `end`.")
+            draft.args.location.at("next").refuse("it is required. Name the step that follows the branches, or `end`.")
             self.doubtful = True
         elif not lane and draft.name in self._following:
-            self._follow(draft, Exit(onward, self._following[draft.name], draft.place), lane)
+            self._follow(draft, Exit(onward, self._following[draft.name], draft.location), lane)
         else:
             draft.edges.append(Edge(onward, None))
 
     def _follow(self, draft: Draft, way: Exit, lane: Lane) -> None:
         if why := self._bad_target(draft, way) or self._bad_lane(way, lane):
-            way.place.refuse(why)
+            way.location.refuse(why)
             self.doubtful = True
             return
         target = self.drafts.get(way.target)
@@ -97,7 +99,7 @@ class Router:
         if way.target in ("end", "join"):
             return f"a branch starts at a step, not at `{way.target}`. Name one." if way.outlet == "branch" else None
         if way.target not in self.drafts:
-            return f"there is no step {shown(way.target)}.{way.place.suggest(way.target, self.drafts)}"
+            return f"there is no step {shown(way.target)}.{way.location.suggest(way.target, self.drafts)}"
         if way.target == draft.name and way.outlet not in ("timeout", "expire"):
             return "it routes the step to itself. Name another step; to repeat a failed call, use `retry`."
         return None
@@ -129,13 +131,13 @@ class Router:
         if draft.name == self.cleanup:
             for way in exits:
                 if way.outlet == "next" and way.target != "end":
-                    way.place.refuse("the `then` of `abortOn` is the last step to run. Remove this route.")
+                    way.location.refuse("the `then` of `abortOn` is the last step to run. Remove this route.")
             return
         for way in exits:
             if why := self._bad_target(draft, way):
-                way.place.refuse(why)
+                way.location.refuse(why)
         if draft.kind != "end" and not self.doubtful:
-            draft.place.refuse("nothing reaches this step. Route to it, or remove it.")
+            draft.location.refuse("nothing reaches this step. Route to it, or remove it.")
 
     def _refuse_idle_cycles(self) -> None:
         """A cycle that never calls or waits would spin."""
@@ -151,7 +153,7 @@ class Router:
             if name in idle
         }
         for cycle in _cycles(graph):
-            self.drafts[cycle[0]].place.refuse(
+            self.drafts[cycle[0]].location.refuse(
                 f"the steps {listed(cycle)} form a cycle of nothing but setters and decisions, which would spin. "
                 "Put a wait, a task or a call in it."
             )

@@ -8,10 +8,10 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, PlainValidator
 
-from flows.language import limits
+from flows.language import maximums
 from flows.language.document import as_text
 from flows.language.durations import Duration
-from flows.language.places import shown
+from flows.language.problems import shown
 
 _AMOUNT = r"[0-9]{1,12}([.,][0-9]{1,9})?"
 ISO_DURATION = re.compile(
@@ -41,8 +41,10 @@ def _text(value: Any) -> str:
 
 def valid_name(value: Any) -> str:
     name = _text(value).strip()
-    if len(name) > limits.NAME_LENGTH:
-        raise ValueError(f"a name has at most {limits.NAME_LENGTH} characters, and this has {len(name):,}. Shorten it.")
+    if len(name) > maximums.NAME_LENGTH:
+        raise ValueError(
+            f"a name has at most {maximums.NAME_LENGTH} characters, and this has {len(name):,}. Shorten it."
+        )
     if not name.isprintable():
         raise ValueError(f"{shown(name)} has a line break or an invisible character. Remove it.")
     return name
@@ -57,8 +59,8 @@ def _duration(value: Any) -> Duration:
         duration = Duration.parse(value)
     except OverflowError:
         duration = None
-    if duration is None or duration.seconds > limits.DURATION_YEARS * 365.25 * 86400:
-        raise ValueError(f"{shown(value)} is longer than {limits.DURATION_YEARS} years. Shorten it.")
+    if duration is None or duration.seconds > maximums.DURATION_YEARS * 365.25 * 86400:
+        raise ValueError(f"{shown(value)} is longer than {maximums.DURATION_YEARS} years. Shorten it.")
     if duration.seconds <= 0:
         raise ValueError(f"{shown(value)} is no time at all. Write a positive duration, such as `PT1S`.")
     return duration

@@ -8,7 +8,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidat
 from pydantic.alias_generators import to_camel
 from pydantic.json_schema import models_json_schema
 
-from flows.language import limits
+from flows.language import maximums
 from flows.language.scalars import Label, Name, Names, Period, Scalar, Scalars, Text, Texts, number, valid_name
 
 
@@ -22,9 +22,9 @@ class Keys(BaseModel):
 class RetryKeys(Keys):
     example = "{ count: 3, every: PT30S }"
 
-    count: Annotated[int, number(1, limits.RETRY_COUNT, whole=True)]
+    count: Annotated[int, number(1, maximums.RETRY_COUNT, whole=True)]
     every: Period
-    backoff: Annotated[float, number(1, limits.BACKOFF)] = 1
+    backoff: Annotated[float, number(1, maximums.BACKOFF)] = 1
     max_every: Period | None = None
     jitter: Annotated[float, number(0, 1)] = 0
 

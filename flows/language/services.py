@@ -6,11 +6,11 @@ import re
 from typing import Any
 
 import errorcodes
-from flows.language import graph, limits
+from flows.language import graph, maximums
 from flows.language.context import Context
 from flows.language.mail import FAILURE_PLACEHOLDERS, failure_outside_setter, mail_fields
 from flows.language.outline import Draft
-from flows.language.places import Place, Refused, listed, needed, shown
+from flows.language.problems import Location, Refused, listed, needed, shown
 from flows.language.schema import FAILURE_KEYS, SETTER_SHAPES, SHAPES, RetryKeys, ServiceArgs
 from flows.language.setters import build_setter, one_shape, refuse_stray_value
 from flows.language.values import json_value
@@ -27,7 +27,7 @@ DATA_KEYS = {
 
 def build_service(draft: Draft, context: Context, common: dict[str, Any]) -> graph.Node:
     keys: ServiceArgs = draft.args.keys
-    at = draft.args.place.at
+    at = draft.args.location.at
     shape = one_shape(draft, SHAPES)
     refuse_stray_value(draft)
     if shape is None and (draft.doubtful or "value" in draft.args.written):
@@ -53,23 +53,23 @@ def build_service(draft: Draft, context: Context, common: dict[str, Any]) -> gra
     if shape == "topic":
         return graph.ExternalCall(**call, topic=needed(keys.topic), fields=fields)
     name = needed(keys.delegate or keys.call) if shape else draft.name
-    _check_delegate(name, at(shape) if shape else draft.place, implied=shape is None)
+    _check_delegate(name, at(shape) if shape else draft.location, implied=shape is None)
     return graph.DelegateCall(**call, delegate=name, fields=fields)
 
 
-def _field(value: Any, place: Place) -> Any:
+def _field(value: Any, location: Location) -> Any:
     for name in FAILURE_PLACEHOLDERS:
         if isinstance(value, str) and f"{{{name}}}" in value:
-            failure_outside_setter(f"{{{name}}}", place)
+            failure_outside_setter(f"{{{name}}}", location)
     return json_value(value)
 
 
-def _check_delegate(name: str, place: Place, *, implied: bool = False) -> None:
+def _check_delegate(name: str, location: Location, *, implied: bool = False) -> None:
     if name not in registry.delegates:
         lead = "a task with no shape calls the delegate of its own name, and " if implied else ""
-        place.refuse(
+        location.refuse(
             f"{lead}no delegate {shown(name)} is registered: `@flows.delegate`, in an app's flows.py, registers one."
-            + place.suggest(name, registry.delegates)
+            + location.suggest(name, registry.delegates)
         )
 
 
@@ -95,7 +95,7 @@ def _why_it_cannot_fail(draft: Draft, shape: str | None) -> str | None:
 
 def _failure_policy(draft: Draft, shape: str | None, context: Context) -> graph.FailurePolicy:
     keys: ServiceArgs = draft.args.keys
-    at = draft.args.place.at
+    at = draft.args.location.at
     if why := _why_it_cannot_fail(draft, shape):
         for key in draft.args.among(FAILURE_KEYS):
             at(key).refuse(why)
@@ -118,12 +118,12 @@ def _failure_policy(draft: Draft, shape: str | None, context: Context) -> graph.
     )
 
 
-def _caught(name: str, place: Place) -> str | int:
-    if not name.strip() or len(name) > limits.NAME_LENGTH:
-        place.refuse(f"it takes a code, or a `BusinessError`'s name of 1 to {limits.NAME_LENGTH} characters.")
+def _caught(name: str, location: Location) -> str | int:
+    if not name.strip() or len(name) > maximums.NAME_LENGTH:
+        location.refuse(f"it takes a code, or a `BusinessError`'s name of 1 to {maximums.NAME_LENGTH} characters.")
     elif CODE.fullmatch(name):
         if not errorcodes.can_occur(int(name)):
-            place.refuse_new(
+            location.refuse_new(
                 f"no failure can have the code {name} under this site's error code settings, so the route would never "
                 "be taken. Catch another code or a `BusinessError`'s name, or change the settings."
             )
@@ -131,11 +131,11 @@ def _caught(name: str, place: Place) -> str | int:
     return name
 
 
-def _retry(keys: RetryKeys, place: Place) -> graph.Retry:
+def _retry(keys: RetryKeys, location: Location) -> graph.Retry:
     if keys.max_every and keys.backoff == 1:
-        place.at("maxEvery").refuse("it caps a wait that grows, and this one does not. Add a `backoff` above 1.")
+        location.at("maxEvery").refuse("it caps a wait that grows, and this one does not. Add a `backoff` above 1.")
     elif keys.max_every and keys.max_every.seconds < keys.every.seconds:
-        place.at("maxEvery").refuse("it is shorter than `every`, the first wait. Make it longer.")
+        location.at("maxEvery").refuse("it is shorter than `every`, the first wait. Make it longer.")
     return graph.Retry(
         count=keys.count, every=keys.every, backoff=keys.backoff, max_every=keys.max_every, jitter=keys.jitter
     )

@@ -10,7 +10,7 @@ from flows.language.conditions import compile_condition
 from flows.language.context import Context
 from flows.language.operands import Vocabulary
 from flows.language.outline import Draft
-from flows.language.places import needed, tolerant
+from flows.language.problems import needed, tolerant
 from flows.language.schema import DecisionArgs
 from flows.language.services import build_service
 from flows.language.tasks import build_task
@@ -19,7 +19,7 @@ from flows.language.waits import build_wait
 
 def _decision(draft: Draft, context: Context, common: dict[str, Any]) -> graph.Node:
     keys: DecisionArgs = draft.args.keys
-    at = draft.args.place.at
+    at = draft.args.location.at
     if keys.else_ and keys.next:
         at("next").refuse("`then` and `else` cover every case, so it would never be taken. Remove it.")
     uses = context.var_names(keys.uses, at("uses"))
@@ -51,11 +51,11 @@ BUILDERS: dict[str, Callable[[Draft, Context, dict[str, Any]], graph.Node]] = {
 def build_step(draft: Draft, context: Context, process_defect: str | None) -> graph.Node:
     common: dict[str, Any] = {
         "name": draft.name,
-        "line": draft.place.line,
+        "line": draft.location.line,
         "next": draft.route("next", "else"),
         "fork": draft.fork,
     }
-    with draft.place.report.defects() as reasons:
+    with draft.location.problems.defects() as reasons:
         node = tolerant(BUILDERS[draft.kind])(draft, context, common) if draft.kind else None
     if node and not reasons:
         return node

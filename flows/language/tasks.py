@@ -10,14 +10,14 @@ from flows.language import graph
 from flows.language.context import Context
 from flows.language.members import find_date, find_path, label, points_at
 from flows.language.outline import Draft
-from flows.language.places import Place, listed, needed, shown, tolerant
+from flows.language.problems import Location, listed, needed, shown, tolerant
 from flows.language.schema import SETTER_SHAPES, UserTaskArgs
 from flows.language.setters import build_setter, refuse_stray_value
 
 
 def build_task(draft: Draft, context: Context, common: dict[str, Any]) -> graph.Node:
     keys: UserTaskArgs = draft.args.keys
-    at = draft.args.place.at
+    at = draft.args.location.at
     refuse_stray_value(draft)
     actions = context.forms.actions(draft) or []
     following = context.drafts.get(draft.route("next") or "")
@@ -41,27 +41,29 @@ def build_task(draft: Draft, context: Context, common: dict[str, Any]) -> graph.
 
 
 @tolerant
-def _user_path(text: str, context: Context, place: Place) -> graph.Path:
-    path = find_path(context.need_record(place).model, text, place)
+def _user_path(text: str, context: Context, location: Location) -> graph.Path:
+    path = find_path(context.need_record(location).model, text, location)
     if not points_at(path[-1], get_user_model()):
-        raise place.refuse(f"{label(path[-1])} is not a user. End the path at a foreign key to the user model.")
+        raise location.refuse(f"{label(path[-1])} is not a user. End the path at a foreign key to the user model.")
     return path
 
 
 @tolerant
-def _form(name: str, context: Context, place: Place) -> graph.Form:
-    form = context.forms.find(name, place)
+def _form(name: str, context: Context, location: Location) -> graph.Form:
+    form = context.forms.find(name, location)
     if form.keys.editable:
-        context.need_live_record(place)
+        context.need_live_record(location)
     elif form.keys.fields or form.keys.for_entity:
-        context.need_record(place)
+        context.need_record(location)
     return context.forms.bind(form, context.record)
 
 
 @tolerant
 def _expiry(until: str, draft: Draft, context: Context) -> graph.Timer:
-    place = draft.args.place.at("expire", "until")
-    return graph.Timer(until=find_date(context.need_record(place).model, until, place), then=draft.route("expire"))
+    location = draft.args.location.at("expire", "until")
+    return graph.Timer(
+        until=find_date(context.need_record(location).model, until, location), then=draft.route("expire")
+    )
 
 
 def _separate_from(draft: Draft, actions: list[str], context: Context) -> frozenset[str]:
@@ -71,6 +73,6 @@ def _separate_from(draft: Draft, actions: list[str], context: Context) -> frozen
         return frozenset(context.tasks.keys() - {draft.name} if approves else ())
     for index, name in enumerate(names):
         if name not in context.tasks and not (name in context.drafts and context.drafts[name].kind is None):
-            place = draft.args.place.at("separateFrom", index)
-            place.refuse(f"{shown(name)} is not a user task of this process.{place.suggest(name, context.tasks)}")
+            location = draft.args.location.at("separateFrom", index)
+            location.refuse(f"{shown(name)} is not a user task of this process.{location.suggest(name, context.tasks)}")
     return frozenset(names)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from os import PathLike
 
 from flows.exceptions import DefinitionError, Problem
-from flows.language import limits
+from flows.language import maximums
 
 TOO_LARGE = "The definition is larger than 1 MB. Split it into several files."
 
@@ -17,8 +17,8 @@ def refusal_at(text: str, offset: int, message: str) -> DefinitionError:
 
 def read_text(path: str | PathLike[str]) -> str:
     with open(path, "rb") as file:
-        content = file.read(limits.FILE_BYTES + 1)
-    if len(content) > limits.FILE_BYTES:
+        content = file.read(maximums.FILE_BYTES + 1)
+    if len(content) > maximums.FILE_BYTES:
         raise refusal_at("", 0, TOO_LARGE)
     try:
         return content.decode("utf-8-sig")
@@ -32,6 +32,6 @@ def normalised(text: str) -> str:
     """The text without a BOM, and with Unix line ends."""
     if not isinstance(text, str):
         raise refusal_at("", 0, f"A definition is text, not {type(text).__name__}.")
-    if len(text) > limits.FILE_BYTES or len(text.encode(errors="replace")) > limits.FILE_BYTES:
+    if len(text) > maximums.FILE_BYTES or len(text.encode(errors="replace")) > maximums.FILE_BYTES:
         raise refusal_at("", 0, TOO_LARGE)
     return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")

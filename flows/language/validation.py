@@ -12,7 +12,7 @@ from typing import Any, Generic, TypeVar, get_args
 from pydantic import ValidationError
 
 from flows.language import schema
-from flows.language.places import Place, listed, shown
+from flows.language.problems import Location, listed, shown
 from flows.language.schema import Keys
 
 Schema = TypeVar("Schema", bound=Keys, covariant=True)
@@ -36,7 +36,7 @@ EXPECTED = {"list_type": "a list", "dict_type": "a mapping", "bool_type": "`true
 
 @dataclass(frozen=True)
 class Checked(Generic[Schema]):
-    place: Place
+    location: Location
     #: The keys that passed. A required one that did not is None.
     keys: Schema
     #: Every key that was written, sound or not.
@@ -50,17 +50,17 @@ class Checked(Generic[Schema]):
     def lacks(self, why: str) -> None:
         """Refuses the absence of a key, unless a refused key may have been meant for it."""
         if not self.faulty:
-            self.place.refuse(why)
+            self.location.refuse(why)
 
 
-def validate(model: type[Schema], data: Any, place: Place) -> Checked[Schema]:
+def validate(model: type[Schema], data: Any, location: Location) -> Checked[Schema]:
     if not isinstance(data, dict):
-        place.refuse(f"a mapping such as `{model.example}` is expected, not {shown(data)}.")
-        return Checked(place, _partial(model, {}), frozenset(), frozenset(keys_of(model)))
+        location.refuse(f"a mapping such as `{model.example}` is expected, not {shown(data)}.")
+        return Checked(location, _partial(model, {}), frozenset(), frozenset(keys_of(model)))
     faulty = set()
     for key, value in data.items():
         if value is None and key in keys_of(model) and key not in ("args", "description", "value"):
-            place.at(key).refuse("it has no value. Give it one, or remove the key.")
+            location.at(key).refuse("it has no value. Give it one, or remove the key.")
             faulty.add(key)
     empty = frozenset(faulty)
     try:
@@ -70,14 +70,14 @@ def validate(model: type[Schema], data: Any, place: Place) -> Checked[Schema]:
         faulty.update(str(error["loc"][0]) for error in errors)
         for error in errors:
             if error["loc"][0] not in empty and not _is_misspelt(error):
-                place.at(*error["loc"]).refuse(_explain(model, error, place))
+                location.at(*error["loc"]).refuse(_explain(model, error, location))
         sound = {key: value for key, value in data.items() if key not in faulty}
         if model is schema.ProcessKeys and isinstance(trigger := data.get("trigger"), dict):
             # Every field is checked against the trigger's model, so a fault beside it must not hide it.
             refused = {error["loc"][:2] for error in errors}
             sound["trigger"] = {key: value for key, value in trigger.items() if ("trigger", key) not in refused}
         keys = _partial(model, sound)
-    return Checked(place, keys, frozenset(data), frozenset(faulty))
+    return Checked(location, keys, frozenset(data), frozenset(faulty))
 
 
 @cache
@@ -102,18 +102,18 @@ def _partial(model: type[Schema], sound: dict[str, Any]) -> Schema:
     return keys
 
 
-def _explain(model: type[Keys], error: Any, place: Place) -> str:
-    location, given = error["loc"], error["input"]
+def _explain(model: type[Keys], error: Any, location: Location) -> str:
+    key_path, given = error["loc"], error["input"]
     match error["type"]:
         case "extra_forbidden":
-            return _unknown(_model_at(model, location[:-1]), location[-1], place)
+            return _unknown(_model_at(model, key_path[:-1]), key_path[-1], location)
         case "missing":
-            example = _model_at(model, location[:-1]).example
+            example = _model_at(model, key_path[:-1]).example
             return "it is required. Add it" + (f", as in `{example}`." if example else ".")
         case "value_error":
             return str(error["ctx"]["error"])
         case "model_type":
-            return f"it takes a mapping such as `{_model_at(model, location).example}`, not {shown(given)}."
+            return f"it takes a mapping such as `{_model_at(model, key_path).example}`, not {shown(given)}."
         case "literal_error":
             allowed = error["ctx"]["expected"].replace("'", "`")
             return f"it takes {allowed}, not {shown(given)}."
@@ -122,8 +122,8 @@ def _explain(model: type[Keys], error: Any, place: Place) -> str:
     return f"it takes {EXPECTED.get(error['type'], 'another kind of value')}, not {shown(given)}."
 
 
-def _model_at(model: type[Keys], location: tuple[str | int, ...]) -> type[Keys]:
-    for key in location:
+def _model_at(model: type[Keys], key_path: tuple[str | int, ...]) -> type[Keys]:
+    for key in key_path:
         if isinstance(key, str):
             model = next(_models_in(model.model_fields[keys_of(model)[key]].annotation))
     return model
@@ -136,7 +136,7 @@ def _models_in(annotation: Any) -> Iterator[type[Keys]]:
         yield from _models_in(inner)
 
 
-def _unknown(model: type[Keys], key: str, place: Place) -> str:
+def _unknown(model: type[Keys], key: str, location: Location) -> str:
     kinds = [kind for kind, args in schema.ARGS.items() if key in keys_of(args) and kind != "script"]
     if model is schema.FileKeys and key in SECTIONS:
         return f"this section of the Intent File format is not read here. Use {SECTIONS[key]}, and remove it."
@@ -156,4 +156,4 @@ def _unknown(model: type[Keys], key: str, place: Place) -> str:
         if key in keys_of(schema.NotifyKeys):
             return "it belongs inside the `notify` of a `serviceTask`. Move it there."
     elsewhere = " Apart from processes, an application is written in Django." if model is schema.FileKeys else ""
-    return f"there is no such key.{place.suggest(key, keys_of(model)) or ' Remove it.'}{elsewhere}"
+    return f"there is no such key.{location.suggest(key, keys_of(model)) or ' Remove it.'}{elsewhere}"

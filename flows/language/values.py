@@ -18,7 +18,7 @@ from django.utils import timezone
 from flows.language.document import Fractional, Whole, as_text
 from flows.language.graph import RowReference
 from flows.language.members import Column, Kind, kind_of, label, name_field, related, stored_as
-from flows.language.places import Place, shown
+from flows.language.problems import Location, shown
 
 NO_CHOICE = object()
 
@@ -57,46 +57,46 @@ def _enum_names(field: Column) -> Iterator[tuple[Any, str]]:
             yield from zip(enum.values, enum.names, strict=True)
 
 
-def choice(field: Column, literal: Any, place: Place) -> Any:
+def choice(field: Column, literal: Any, location: Location) -> Any:
     if (value := match_choice(field, literal)) is NO_CHOICE:
-        offer = place.suggest(as_text(literal), (as_text(value) for value, _ in field.flatchoices))
-        raise place.refuse(f"{shown(literal)} is not a choice of {label(field)}.{offer}")
+        offer = location.suggest(as_text(literal), (as_text(value) for value, _ in field.flatchoices))
+        raise location.refuse(f"{shown(literal)} is not a choice of {label(field)}.{offer}")
     return value
 
 
-def field_value(field: Column, literal: Any, place: Place) -> Any:
+def field_value(field: Column, literal: Any, location: Location) -> Any:
     """The value to store for a literal that is not null."""
     if not as_text(literal).strip():
-        raise place.refuse("the value is blank. To empty a field use `clearField`, or `null` in `set`.")
+        raise location.refuse("the value is blank. To empty a field use `clearField`, or `null` in `set`.")
     if kind_of(field) is Kind.ROW:
-        return _row(field, literal, place)
+        return _row(field, literal, location)
     if field.choices:
-        return choice(field, literal, place)
+        return choice(field, literal, location)
     try:
         return _checked(field, literal)
     except ValidationError as error:
-        raise place.refuse(f"{shown(literal)} does not fit {label(field)}. {_reasons(error)}") from None
+        raise location.refuse(f"{shown(literal)} does not fit {label(field)}. {_reasons(error)}") from None
 
 
-def comparable(field: Column, literal: Any, place: Place) -> Any:
+def comparable(field: Column, literal: Any, location: Location) -> Any:
     """A literal in the type of the field that it is compared with. It need not fit the column."""
     try:
         return _converted(stored_as(field), literal)
     except ValidationError as error:
-        raise place.refuse(f"{shown(literal)} cannot be compared with {label(field)}. {_reasons(error)}") from None
+        raise location.refuse(f"{shown(literal)} cannot be compared with {label(field)}. {_reasons(error)}") from None
 
 
 def _reasons(error: ValidationError) -> str:
     return " ".join(error.messages)[:300]
 
 
-def _row(field: Column, literal: Any, place: Place) -> RowReference:
+def _row(field: Column, literal: Any, location: Location) -> RowReference:
     is_number = isinstance(literal, int) and not isinstance(literal, bool) and as_text(literal) == str(int(literal))
     if not name_field(field):
         try:
             _checked(related(field)._meta.pk, literal)
         except ValidationError:
-            raise place.refuse(
+            raise location.refuse(
                 f"{shown(literal)} is not a key of `{related(field).__name__}`, which has no `name` field to look it "
                 "up by. Write the row's primary key."
             ) from None

@@ -10,7 +10,7 @@ from flows.language.context import Context
 from flows.language.members import Column, find_column, find_date, find_registered, find_status, label, points_at
 from flows.language.operands import Vocabulary
 from flows.language.outline import Draft
-from flows.language.places import Refused, listed, needed, tolerant
+from flows.language.problems import Refused, listed, needed, tolerant
 from flows.language.schema import WaitArgs
 from flows.registry import Registration
 
@@ -19,7 +19,7 @@ ENDINGS = ("after", "until", "onCreate", "onUpdate", "onTransition")
 
 def build_wait(draft: Draft, context: Context, common: dict[str, Any]) -> graph.Node:
     keys: WaitArgs = draft.args.keys
-    at = draft.args.place.at
+    at = draft.args.location.at
     endings = draft.args.among(ENDINGS)
     if not endings:
         draft.args.lacks(f"a wait needs something to wait for. Add one of {listed(ENDINGS)}.")
@@ -41,7 +41,7 @@ def build_wait(draft: Draft, context: Context, common: dict[str, Any]) -> graph.
 
 def _event_wait(event: graph.Event, draft: Draft, context: Context, common: dict[str, Any]) -> graph.Node:
     keys: WaitArgs = draft.args.keys
-    at = draft.args.place.at
+    at = draft.args.location.at
     source = find_registered(needed(keys.on_create or keys.on_update or keys.on_transition), at(event.value))
     if event is graph.Event.TRANSITION:
         tolerant(find_status)(source, at(event.value))
@@ -56,21 +56,21 @@ def _event_wait(event: graph.Event, draft: Draft, context: Context, common: dict
 
 
 def _via(event: graph.Event, source: Registration, draft: Draft, context: Context) -> Column | None:
-    record = context.need_live_record(draft.args.place.at(event.value))
-    place, name = draft.args.place.at("via"), draft.args.keys.via
+    record = context.need_live_record(draft.args.location.at(event.value))
+    location, name = draft.args.location.at("via"), draft.args.keys.via
     links = [field for field in source.model._meta.concrete_fields if points_at(field, record.model)]
     offer = f"Name its foreign key to the record: {listed(field.name for field in links) or 'it has none'}."
     if name:
-        via = find_column(source.model, name, place)
+        via = find_column(source.model, name, location)
         if via not in links:
-            raise place.refuse(f"{label(via)} does not point at `{record.model.__name__}`. {offer}")
+            raise location.refuse(f"{label(via)} does not point at `{record.model.__name__}`. {offer}")
         return via
     if draft.args.faulty:
         raise Refused
     if source is not record:
-        raise place.refuse(f"it is required, to tell which `{source.model.__name__}` is this record's. {offer}")
+        raise location.refuse(f"it is required, to tell which `{source.model.__name__}` is this record's. {offer}")
     if event is graph.Event.CREATE:
-        raise draft.args.place.at(event.value).refuse(
+        raise draft.args.location.at(event.value).refuse(
             "the record already exists, so this wait would never end. Wait for `onUpdate`, or for another model."
         )
     return None

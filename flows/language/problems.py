@@ -10,8 +10,8 @@ from functools import wraps
 from typing import ParamSpec, TypeVar
 
 from flows.exceptions import Problem
-from flows.language import limits
-from flows.language.document import Document, Location, as_text
+from flows.language import maximums
+from flows.language.document import Document, KeyPath, as_text
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -50,8 +50,8 @@ def shown(value: object) -> str:
     if isinstance(value, dict | list):
         return "a mapping" if isinstance(value, dict) else "a list"
     text = "null" if value is None else as_text(value)
-    printable = "".join(char if char.isprintable() else repr(char)[1:-1] for char in text[: limits.NAME_LENGTH])
-    return f"`{printable}{'...' if len(text) > limits.NAME_LENGTH else ''}`"
+    printable = "".join(char if char.isprintable() else repr(char)[1:-1] for char in text[: maximums.NAME_LENGTH])
+    return f"`{printable}{'...' if len(text) > maximums.NAME_LENGTH else ''}`"
 
 
 def listed(names: Iterable[object]) -> str:
@@ -60,38 +60,38 @@ def listed(names: Iterable[object]) -> str:
 
 
 @dataclass
-class Report:
+class Problems:
     document: Document
     #: False for a stored definition.
     strict: bool
-    problems: list[Problem] = field(default_factory=list)
+    found: list[Problem] = field(default_factory=list)
 
     @contextmanager
     def defects(self) -> Iterator[list[str]]:
         """For a stored definition, turns the problems found in the block into reasons in the list."""
         reasons: list[str] = []
-        before = len(self.problems)
+        before = len(self.found)
         yield reasons
         if not self.strict:
-            reasons.extend(problem.message for problem in self.problems[before:])
-            del self.problems[before:]
+            reasons.extend(problem.message for problem in self.found[before:])
+            del self.found[before:]
 
 
 @dataclass(frozen=True)
-class Place:
-    report: Report
-    location: Location = ()
+class Location:
+    problems: Problems
+    key_path: KeyPath = ()
 
-    def at(self, *keys: str | int) -> Place:
-        return Place(self.report, (*self.location, *keys))
+    def at(self, *keys: str | int) -> Location:
+        return Location(self.problems, (*self.key_path, *keys))
 
     @property
     def line(self) -> int:
-        return self.report.document.position(self.location)[0]
+        return self.problems.document.position(self.key_path)[0]
 
     def refuse(self, why: str, position: tuple[int, int] | None = None) -> Refused:
         """Records a problem. Raise the result to give up on the part at hand."""
-        line, column = position or self.report.document.position(self.location)
+        line, column = position or self.problems.document.position(self.key_path)
         owners, keys = self._owners()
         labels = [f"{kind} {shown(name)}" for kind, name in owners.items()]
         where = ", ".join([*labels, f"key {shown('.'.join(keys))}"] if keys else labels)
@@ -103,32 +103,32 @@ class Place:
             step=owners.get("step"),
             key=keys[-1] if keys else None,
         )
-        self.report.problems.append(problem)
+        self.problems.found.append(problem)
         return Refused()
 
     def refuse_new(self, why: str) -> None:
         """Records a problem that bars publishing, but does not stop a stored definition from running."""
-        if self.report.strict:
+        if self.problems.strict:
             self.refuse(why)
 
     def suggest(self, word: str, names: Iterable[str]) -> str:
         """A sentence that offers the nearest of `names`, or lists them."""
-        if len(self.report.problems) >= PROBLEMS_WITH_SUGGESTIONS:
+        if len(self.problems.found) >= PROBLEMS_WITH_SUGGESTIONS:
             return ""
         folded = {name.casefold(): name for name in names}
-        if nearest := get_close_matches(word[: limits.NAME_LENGTH].casefold(), folded, n=1):
+        if nearest := get_close_matches(word[: maximums.NAME_LENGTH].casefold(), folded, n=1):
             return f" Did you mean {shown(folded[nearest[0]])}?"
         return f" Choose from {listed(folded.values())}." if folded else ""
 
     def _owners(self) -> tuple[dict[str, str], list[str]]:
-        """The process, step or form that this place lies in, and the keys that lead on from there."""
+        """The process, step or form that this location lies in, and the keys that lead on from there."""
         owners: dict[str, str] = {}
-        data, rest = self.report.document.data, self.location
+        data, rest = self.problems.document.data, self.key_path
         for section, kind in (("forms", "form"), ("processes", "process"), ("steps", "step")):
             if len(rest) > 1 and rest[0] == section and isinstance(index := rest[1], int):
                 data, rest = data[section][index], rest[2:]
                 name = data.get("name") if isinstance(data, dict) else None
-                owners[kind] = name[: limits.NAME_LENGTH] if isinstance(name, str) else f"#{index + 1}"
+                owners[kind] = name[: maximums.NAME_LENGTH] if isinstance(name, str) else f"#{index + 1}"
         if len(rest) > 1 and rest[0] == "args":
             rest = rest[1:]
         return owners, [key for key in rest if isinstance(key, str)]
