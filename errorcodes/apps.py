@@ -16,10 +16,10 @@ class ErrorCodesConfig(AppConfig):
         checks.register(check_settings, "errorcodes")
         checks.register(check_middleware, "errorcodes")
 
-        # The commit of ATOMIC_REQUESTS comes after the view has returned, where only middleware can see it fail.
+        # Install our middleware. ATOMIC_REQUESTS commits after the view returns, so only middleware sees it fail.
         if MIDDLEWARE not in settings.MIDDLEWARE:
             settings.MIDDLEWARE = [*settings.MIDDLEWARE, MIDDLEWARE]
 
-        # Codes registered beside the provider belong in the glossary from the start. `check` reports a failure.
+        # Import the provider now, so that the codes its module registers are in the glossary. `check` reports errors.
         with suppress(Exception):
             conf.imported_class(conf.CUSTOM_PROVIDER)

@@ -1,4 +1,4 @@
-"""The interceptor: it settles the code of each engine error, once."""
+"""Gives each engine error its final code, once, as it leaves a block or a function."""
 
 from __future__ import annotations
 
@@ -59,10 +59,10 @@ class assign_codes:
 
 
 def coded(error: BaseException) -> EngineError:
-    """The error as an EngineError with its final code; any other kind becomes the cause of one. Never raises."""
+    """Return an EngineError with its final code. Any other exception is wrapped in one. Never raises."""
     result = error if isinstance(error, EngineError) else _wrapped(error)
     try:
-        # Comparing codes, rather than keeping a flag, checks a code that a handler on the way up has changed.
+        # Choose a code unless that is done already. If a handler has changed it since, it is checked again.
         if not conf.get(conf.DISABLE) and vars(result).get("_assigned_code") != result.code:
             code = _choose(result)
             vars(result).update(code=code, _assigned_code=code)
@@ -94,7 +94,7 @@ def _choose(error: EngineError) -> int:
     guarded = conf.builtin_provider_is_on()
     underneath = driver_error(error)
 
-    # A class with a code of its own has already said what the database's error meant: a time limit, say.
+    # Ignore the database error under a class that has a built-in code: a time limit, say, says more than it does.
     if guarded and (builtin := _ask(conf.BUILTIN_PROVIDER, error, None if error.builtin_code else underneath)):
         if given:
             logger.warning("Code %s cannot override the built-in code %s of a %s.", given, builtin, name)
@@ -109,12 +109,12 @@ def _choose(error: EngineError) -> int:
 
 
 def _ask(setting: str, error: EngineError, underneath: Exception | None) -> int:
-    """A provider's answer, or 0. A broken provider is logged, and must never hide the real error."""
+    """Ask a provider for a code, or return 0. If it fails, that is logged, so that it never hides the real error."""
     try:
         if (provider := conf.provider(setting)) is None:
             return 0
         answer = provider.provide_code(error) if underneath is None else provider.provide_persistence_code(underneath)
-        return EngineError(code=answer).code  # Held to the same rules as a raiser's code.
+        return EngineError(code=answer).code  # Validates the answer like any other code.
     except Exception:
         logger.exception("%s failed on a %s, and was passed over.", setting, type(error).__name__)
         return 0

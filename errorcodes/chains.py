@@ -1,4 +1,4 @@
-"""What an exception tells of itself and its origin."""
+"""Helpers that read an exception's text, its chain of causes and its traceback."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -14,7 +14,7 @@ def text_of(error: BaseException) -> str:
 
 
 def causes(error: BaseException) -> Iterator[BaseException]:
-    """The error, then each `__cause__`. Never `__context__`, which may be an unrelated error that was handled."""
+    """Yield the error, then each `__cause__`. `__context__` is left out: it may be an unrelated, handled error."""
     seen: set[int] = set()
     link: BaseException | None = error
     while link is not None and id(link) not in seen:

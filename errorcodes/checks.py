@@ -1,4 +1,4 @@
-"""A bad setting fails `manage.py check`, long before an error meets it."""
+"""System checks of the app's settings, so that a bad one is found before an error needs a code."""
 
 from collections.abc import Callable, Iterator
 from difflib import get_close_matches

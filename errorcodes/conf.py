@@ -1,4 +1,4 @@
-"""The settings, read when they are used, and what follows from them."""
+"""Reads the app's settings on each use, and loads the providers that they name."""
 
 from functools import cache
 from typing import Any
@@ -35,7 +35,7 @@ def builtin_provider_is_on() -> bool:
 
 
 def can_occur(code: int) -> bool:
-    """Whether these settings give failures this code, so that it makes sense to wait for it."""
+    """Whether a failure can get this code under the current settings, so that catching it makes sense."""
     if not is_reserved(code):
         return True
     if builtin_provider_is_on():

@@ -1,4 +1,4 @@
-"""What kind of failure a database error is: by the driver's code and the class, never by the message."""
+"""Classifies a database error by the driver's code and the exception's class, never by its message."""
 
 from typing import NamedTuple
 
@@ -69,7 +69,7 @@ _BY_MYSQL_NUMBER = {
     3819: CHECK,
     1205: LOCK_TIMEOUT,
 }
-# Django's classes and every driver's share these names, which PEP 249 fixes.
+# By the class names that PEP 249 fixes, which Django and every driver share.
 _BY_CLASS_NAME = {
     "TransactionManagementError": Failure("A transaction was used wrongly, or after it had failed."),
     "IntegrityError": Failure("A row breaks a constraint of the database."),
@@ -84,17 +84,18 @@ _DRIVERS = {"sqlite3", "psycopg", "psycopg2", "MySQLdb", "pymysql"}
 
 
 def is_database_error(error: BaseException) -> bool:
-    """Django's errors, and the drivers' own, which escape from calls that Django does not wrap, such as COPY."""
+    """Whether it is a database error of Django's or of a driver's. Django does not wrap some calls, such as COPY."""
     return isinstance(error, db.Error) or any(
         cls.__name__ == "Error" and cls.__module__.partition(".")[0] in _DRIVERS for cls in type(error).__mro__
     )
 
 
 def driver_error(error: BaseException) -> Exception | None:
-    """The driver's error at any depth under this one, or Django's where Django itself refused."""
+    """Find the driver's error among the causes. If Django refused without asking the driver, return Django's."""
     found: Exception | None = None
     for link in causes(error):
-        # Any exception can break a transaction. Django's other errors are caused by the driver's alone.
+        # The cause of a Django database error is the driver's error. That is not so of
+        # TransactionManagementError, which anything can cause.
         wrapped = isinstance(found, db.Error) and not isinstance(found, TransactionManagementError)
         if isinstance(link, Exception) and (wrapped or is_database_error(link)):
             found = link
@@ -113,7 +114,7 @@ def classify(error: BaseException) -> Failure:
 def _by_driver_code(error: BaseException) -> Failure | None:
     if name := getattr(error, "sqlite_errorname", None):
         return _BY_SQLITE_NAME.get(name)
-    # Before the SQLSTATE, because MySQL gives a deadlock that of a serialization failure.
+    # Try MySQL's error number before the SQLSTATE, which is the same for a deadlock and a serialization failure.
     if error.args and isinstance(error.args[0], int):
         return _BY_MYSQL_NUMBER.get(error.args[0])
     return _BY_SQLSTATE.get(getattr(error, "sqlstate", None) or getattr(error, "pgcode", None) or "")

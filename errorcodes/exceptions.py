@@ -25,7 +25,7 @@ class EngineError(Exception):
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        # A property or a dataclass field is a way to find the code, not the code.
+        # Validate a subclass's `code`, unless it is a property or a dataclass field, which has no value yet.
         if "code" in vars(cls) and not hasattr(cls.code, "__set_name__"):
             cls.code = _plain_code(cls.code)
 
@@ -33,7 +33,7 @@ class EngineError(Exception):
         super().__setattr__(name, _plain_code(value) if name == "code" else value)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # The default calls the class with `args`, which fails for a subclass with a signature of its own.
+        # Unpickle without calling `__init__`, whose signature a subclass may have changed.
         return _rebuild, (type(self), self.args, vars(self))
 
     @cached_property
@@ -42,7 +42,7 @@ class EngineError(Exception):
 
     @cached_property
     def details(self) -> Sequence[Mapping[str, Any]]:
-        """Particulars for the REST body, as JSON objects."""
+        """The `details` of the REST error body, as JSON objects."""
         return []
 
 

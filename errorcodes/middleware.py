@@ -10,7 +10,7 @@ from errorcodes.databases import is_database_error
 
 
 class CommitErrorMiddleware(MiddlewareMixin):
-    """Hands such a failure to the view's exception handler. The app adds this to MIDDLEWARE by itself."""
+    """Passes a failed commit, or the like, to the REST view's exception handler. The app installs this itself."""
 
     def process_exception(self, request: HttpRequest, exception: Exception) -> HttpResponse | None:
         function: Any = getattr(request.resolver_match, "func", None)
@@ -18,7 +18,7 @@ class CommitErrorMiddleware(MiddlewareMixin):
         if not is_rest_view or passed_through(exception, "rest_framework.views", "raise_uncaught_exception"):
             return None
 
-        # DRF reads its settings on import, so a site that has no REST view never loads it.
+        # Import DRF late: it reads its settings on import, and a site with no REST view need not load it.
         from rest_framework.response import Response
 
         from errorcodes.rest.handler import exception_handler
@@ -37,7 +37,7 @@ class CommitErrorMiddleware(MiddlewareMixin):
 
 
 def _rebuilt_view(function: Any, request: Any) -> Any:
-    """The view that served the request is gone by now, and handlers expect one in their context."""
+    """Make a new instance of the view, for the handler's context. The one that served the request is gone."""
     view = function.cls(**function.initkwargs)
     view.action_map = getattr(function, "actions", {})
     view.setup(request, *request.resolver_match.args, **request.resolver_match.kwargs)

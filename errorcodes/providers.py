@@ -27,7 +27,7 @@ class BuiltinProvider(ExceptionCodeProvider):
 
 
 def is_conflict(error: BaseException) -> bool:
-    """Whether a concurrent transaction is to blame: what codes 1 and 10000 stand for, whatever the settings."""
+    """Whether a concurrent transaction caused the error. This is what codes 1 and 10000 mean, under any settings."""
     for link in causes(error):
         if isinstance(link, EngineError) and link.builtin_code:
             return link.builtin_code in CONFLICT_CODES

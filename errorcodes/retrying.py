@@ -42,13 +42,13 @@ def _retrying(function: Function, attempts: int, using: str | None) -> Function:
 
     @wraps(function)
     def run(*args: Any, **kwargs: Any) -> Any:
-        # An enclosing transaction keeps its locks and its snapshot, so only its owner can try again.
+        # Inside another transaction, try only once: it keeps its locks and snapshot, so only its owner can retry.
         allowed = 1 if _inside_transaction(using) else attempts
         for attempt in count(1):
             committed: list[bool] = []
             try:
                 with assign_codes(), transaction.atomic(using=using):
-                    # A later commit hook may fail, and by then the work must not be repeated.
+                    # Note the commit first, so that the work is not repeated if a later commit hook fails.
                     transaction.on_commit(partial(committed.append, True), using=using)
                     return function(*args, **kwargs)
             except EngineError as error:
@@ -56,7 +56,7 @@ def _retrying(function: Function, attempts: int, using: str | None) -> Function:
                     raise
             time.sleep(random.uniform(0.5, 1) * min(FIRST_PAUSE * 2 ** min(attempt - 1, 10), LONGEST_PAUSE))
 
-    # As a view, it would otherwise sit inside the transaction of ATOMIC_REQUESTS and never be retried.
+    # If this is a view, opt out of ATOMIC_REQUESTS, inside whose transaction it would never be retried.
     return cast(Function, transaction.non_atomic_requests(using)(run))
 
 

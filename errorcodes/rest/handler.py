@@ -30,7 +30,7 @@ def exception_handler(exc: Exception, context: Mapping[str, Any]) -> ErrorRespon
     else:
         response = ErrorResponse(status=500, type="InternalServerError", message=UNEXPECTED)
 
-    # The body says nothing of a database error's particulars, so the log must.
+    # Log server errors, and database errors too, since the response leaves out their details.
     if response.status_code >= 500 or isinstance(error, PersistenceError):
         original: Any = getattr(request, "_request", None)
         path = getattr(original, "path", "")

@@ -1,4 +1,4 @@
-"""Django's and the parser's ways of refusing a request, as the REST errors that they amount to."""
+"""Converts the exceptions with which Django and the parser refuse a request into REST errors."""
 
 import logging
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ from rest_framework.settings import api_settings
 
 from errorcodes.chains import passed_through
 
-# No honest body is this deep, so past it a RecursionError is the request's fault and not the view's.
+# A RecursionError is blamed on the request, and not the view, if the body is nested deeper than this.
 SUSPECT_DEPTH = 100
 
 
@@ -64,7 +64,7 @@ def problems(detail: Any, path: tuple[str, ...] = ()) -> Iterator[dict[str, Any]
 
 
 def _reason(error: Exception) -> str | None:
-    # The URL resolver's argument is a dict that lists the site's patterns.
+    # Do not show the URL resolver's argument, a dict that lists the site's URL patterns.
     return str(error.args[0]) if error.args and not isinstance(error.args[0], dict) else None
 
 

@@ -1,4 +1,4 @@
-"""The error body on the wire."""
+"""Builds the error response, and renders it as JSON."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -10,7 +10,7 @@ RETRY_AFTER_SECONDS = 1
 
 
 class ErrorRenderer(JSONRenderer):
-    # A message may quote bad input, such as half of a surrogate pair, that UTF-8 cannot carry.
+    # Escape all but ASCII: a message may quote half of a surrogate pair, which UTF-8 cannot encode.
     ensure_ascii = True
 
 

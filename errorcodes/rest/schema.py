@@ -25,7 +25,7 @@ ERROR_STATUSES = {
 _RETRY_AFTER = {"description": "Seconds to wait. Sent when the error is retryable.", "schema": {"type": "integer"}}
 
 
-# Many sites have an "Error" component of their own.
+# Named "CodedError" because many sites have an "Error" component of their own.
 @extend_schema_serializer(component_name="CodedError")
 class ErrorSerializer(serializers.Serializer[Any]):
     """The body of every error. Act on `code` and `retryable`: the message is for people, and may change."""

@@ -1,4 +1,4 @@
-"""What an operator can do to rows, and the words for each."""
+"""The admin's labels and messages for each of the operator's actions."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 class Action:
     does: actions.Action
     title: Text
-    #: Both take `count`, to choose the plural, and `number`, to show.
+    #: `question` and `outcome` are formatted with `count`, which chooses the plural, and `number`, which is shown.
     question: Text
     outcome: Text
     effect: Text
@@ -95,7 +95,7 @@ def allowed(visit: Visit, candidates: Iterable[actions.Action]) -> list[Action]:
 
 
 def buttons(visit: Visit, listing: Listing, pk: int, applicable: Collection[actions.Action]) -> list[dict[str, Any]]:
-    """Links to the confirmation of each applicable action that the user may take on one row."""
+    """Build one row's buttons: a link to the confirmation of each applicable action that the user may take."""
     return [
         {"action": action, "url": visit.errand("act", list=listing.key, action=action.key, id=pk)}
         for action in allowed(visit, listing.actions)

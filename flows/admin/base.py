@@ -1,4 +1,4 @@
-"""What every page shares: its place in the site, who may open it, and how it reports a refusal."""
+"""The base of every admin page: its URL, its permission check, and how it shows a refusal."""
 
 from __future__ import annotations
 
@@ -27,14 +27,14 @@ VIEW_ANY = (VIEW_INCIDENTS, VIEW_INSTANCES, VIEW_DEFINITIONS)
 
 
 class Visit:
-    """One request to one admin site."""
+    """A request and the admin site that serves it, with helpers for permissions, links and messages."""
 
     def __init__(self, site: admin.AdminSite, request: HttpRequest) -> None:
         self.site, self.request = site, request
         self.user: Any = request.user
 
     def may(self, *permissions: str) -> bool:
-        """Whether the user has any of them."""
+        """Whether the user has at least one of the permissions."""
         return any(self.user.has_perm(permission) for permission in permissions)
 
     def require(self, *permissions: str) -> None:
@@ -47,12 +47,12 @@ class Visit:
         return f"{address}?{urlencode(given, doseq=True)}" if given else address
 
     def errand(self, name: str, /, **query: Any) -> str:
-        """The address of a page that comes back to this one when it is done."""
+        """Build the URL of another page, with a `next` parameter that returns the user to this one."""
         return self.url(name, **query, next=self.request.get_full_path())
 
     @property
     def origin(self) -> str:
-        """Where an errand began."""
+        """The URL to return to: the request's `next` parameter if it is safe, or else a start page."""
         asked = self.request.GET.get("next", "")
         if asked.startswith("/") and asked.isprintable() and url_has_allowed_host_and_scheme(asked, None):
             return asked
@@ -94,12 +94,12 @@ def refusal_text(error: EngineError) -> str:
     return _("%(message)s (code %(code)s)") % {"message": error.message, "code": error.code}
 
 
-#: The address, the URL's name after "flows_", and a view that takes a Visit.
+#: A page's URL pattern, its URL name after "flows_", and its view, which takes a Visit.
 Page = tuple[str, str, Callable[..., HttpResponse]]
 
 
 class Pages(ModelAdmin):
-    """A model's pages. They replace the stock views, so that nothing of the engine's is edited or deleted by hand."""
+    """A ModelAdmin that serves `pages` in place of the stock views, so that nobody edits or deletes our rows."""
 
     pages: Iterable[Page] = ()
     #: Any one of these permissions lists the model in the site's index. With none, every staff user has it.
@@ -112,7 +112,7 @@ class Pages(ModelAdmin):
         def serve(request: HttpRequest, **kwargs: Any) -> HttpResponse:
             return view(Visit(self.admin_site, request), **kwargs)
 
-        # Operations make their own transactions, and a bulk one commits as it goes.
+        # Opt out of ATOMIC_REQUESTS: operations open their own transactions, and a bulk one commits as it goes.
         return transaction.non_atomic_requests(using=alias())(self.admin_site.admin_view(serve))
 
     def has_module_permission(self, request: HttpRequest) -> bool:

@@ -34,7 +34,7 @@ class ReasonForm(forms.Form):
 
 
 class Confirmation(ReasonForm):
-    """Carries what was counted, so that rows which came later, or came back, are not acted on."""
+    """A form that records what was counted, so that rows which only matched later are not acted on."""
 
     count = forms.IntegerField(min_value=0, widget=forms.HiddenInput)
     highest = forms.IntegerField(min_value=0, max_value=LARGEST_ID, widget=forms.HiddenInput)
@@ -45,7 +45,7 @@ class Confirmation(ReasonForm):
 
 
 def count_now(rows: QuerySet[Any]) -> dict[str, Any]:
-    """The values of a Confirmation."""
+    """Count the rows, and return the initial values for a Confirmation form."""
     clock.read()
     moment = clock.now()
     counted = rows.aggregate(count=Count("*"), highest=Max("pk"))

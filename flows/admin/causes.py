@@ -28,7 +28,7 @@ class Cause:
     selection: Selection
     #: The filters that narrow the selection to this group.
     filters: dict[str, Any]
-    #: A breaker or a pause holds it, so a retry would be refused.
+    #: Whether a breaker or a pause holds the group's newest token, in which case a retry would be refused.
     is_held: bool = False
 
     @property
@@ -37,7 +37,7 @@ class Cause:
 
     @property
     def button(self) -> dict[str, Any] | None:
-        """Only the harmless action is one click away."""
+        """The button for the list's first action on this whole group. A drastic action gets none."""
         visit, listing = self.selection.visit, self.selection.listing
         action = actions.ACTIONS[listing.actions[0].name]
         if action.is_drastic or self.is_held or not visit.may(action.does.permission):
@@ -47,12 +47,12 @@ class Cause:
 
 
 def of(selection: Selection, limit: int) -> list[Cause]:
-    """The largest groups first."""
+    """Group the selection's rows by cause, and return the largest groups first."""
     return _of_incidents(selection, limit) if selection.model is Incident else _of_tokens(selection, limit)
 
 
 def trouble_of(token: Token, listing: lists.Listing) -> str:
-    """Why a path is on this list."""
+    """The sentence that explains why a token is on this list."""
     if listing is lists.UNFETCHED:
         return _("No worker has fetched from the topic “%s”.") % token.topic
     if listing is lists.OVERDUE:
@@ -79,7 +79,7 @@ def _of_incidents(selection: Selection, limit: int) -> list[Cause]:
 
 
 def _of_tokens(selection: Selection, limit: int) -> list[Cause]:
-    """A path keeps no group, so its step and code stand for the cause."""
+    """Group tokens by process and step, and on the Retrying list by code too. Only incidents store a group."""
     keys = {"process": "instance__process", "step": "step"}
     if selection.listing is lists.RETRYING:
         keys["code"] = "code"

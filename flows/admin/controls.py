@@ -1,4 +1,4 @@
-"""Breakers and pauses, and the confirmation of each switch that an operator can throw."""
+"""The page of breakers and pauses, and the confirmations for pausing, resuming, closing and switching."""
 
 from __future__ import annotations
 

@@ -29,7 +29,7 @@ _EXCERPT = 160
 def edit(visit: Visit, object_id: int | None = None) -> HttpResponse:
     visit.require(PUBLISH)
     base = None if object_id is None else get_object_or_404(ProcessDefinition, pk=object_id)
-    # The versions that the person knows they are replacing.
+    # `seen` holds the versions that the user has been shown, which they may replace without a warning.
     context: dict[str, Any] = {"text": base.source if base else _BLANK, "seen": [base.pk] if base else []}
     if visit.request.method == "POST":
         posted = visit.request.POST
@@ -72,7 +72,10 @@ def _current(sources: dict[str, str]) -> list[ProcessDefinition]:
 
 
 def _unseen(sources: dict[str, str], seen: list[str]) -> list[ProcessDefinition]:
-    """Versions that publishing would replace unawares: someone else's edit, or another process of the same name."""
+    """The current versions that publishing would replace, and that the user has not seen.
+
+    Each is someone else's edit, or another process of the same name.
+    """
     return [old for old in _current(sources) if str(old.pk) not in seen and old.source != sources[old.name]]
 
 

@@ -1,4 +1,4 @@
-"""Keeps a site's own ModelForm working when a flow has taken over some of its fields."""
+"""Keeps a site's own ModelForm working when the fields that flows write are made read-only."""
 
 from __future__ import annotations
 
@@ -9,7 +9,10 @@ from django import forms
 
 
 def with_locked_fields(form: Any, locked: Mapping[str, forms.Field]) -> Any:
-    """`form` excludes these from what it saves. Its own code still finds them, with the record's values."""
+    """Subclass `form` to add the locked fields back, disabled and holding the record's values.
+
+    `form` does not save these fields, but its own code may still look them up.
+    """
 
     def initialise(self: Any, *args: Any, **kwargs: Any) -> None:
         form.__init__(self, *args, **kwargs)
@@ -17,7 +20,7 @@ def with_locked_fields(form: Any, locked: Mapping[str, forms.Field]) -> Any:
             field = self.fields[name]
             field.disabled, field.required = True, False
             self.initial[name] = self.instance._meta.get_field(name).value_from_object(self.instance)
-            # Nobody could mend a stored value that the field refuses, so it is not checked.
+            # Skip validation: the user could not correct a stored value that the field refuses.
             field.clean = lambda *given, name=name: getattr(self.instance, name, None)
 
     subclass = type(form)(form.__name__, (form,), {"__init__": initialise})

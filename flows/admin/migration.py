@@ -22,7 +22,7 @@ from flows.operations.actions import migration_targets
 from flows.operations.base import Progress
 from flows.operations.permissions import MIGRATE
 
-# Django refuses a form of over a thousand fields.
+# The most steps that the form offers to map. Django refuses a form with over a thousand fields.
 _MOST_MAPPED = 500
 _EXAMPLES = 5
 _OUTCOME = ngettext_lazy(

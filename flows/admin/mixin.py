@@ -30,7 +30,7 @@ _MOST_IN_PANEL = 10
 
 
 class FlowAdminMixin(_Base):
-    """Put it before ModelAdmin. It adds a column, a filter, a panel and a start action."""
+    """Adds a column, a filter, a panel and a start action to a ModelAdmin. List it before ModelAdmin."""
 
     #: Fields that flows write, and that people may edit all the same.
     flow_editable_fields: tuple[str, ...] | list[str] = ()
@@ -70,7 +70,7 @@ class FlowAdminMixin(_Base):
         return list(dict.fromkeys([*super().get_readonly_fields(request, obj), *self._locked_in_form(request, obj)]))
 
     def get_fields(self, request: HttpRequest, obj: Any = None) -> Any:
-        # A locked field is both in the form and read-only, and the admin would list it for each.
+        # Remove duplicates: a locked field is both in the form and read-only, so the admin lists it twice.
         fields = list(super().get_fields(request, obj))
         return [name for place, name in enumerate(fields) if name not in fields[:place]]
 
@@ -98,7 +98,7 @@ class FlowAdminMixin(_Base):
         return [name for name in written if name not in self.flow_editable_fields]
 
     def _locked_in_form(self, request: HttpRequest, obj: Any) -> list[str]:
-        # The admin shows every read-only field, even one that it was told to leave out.
+        # Do not lock excluded fields: the admin shows every read-only field, even an excluded one.
         hidden = self.get_exclude(request, obj) or getattr(getattr(self.form, "_meta", None), "exclude", None) or ()
         return [name for name in self._locked(request, adding=obj is None) if name not in hidden]
 
@@ -120,7 +120,7 @@ class FlowAdminMixin(_Base):
         instances = list(newest.order_by("-pk")[:_MOST_IN_PANEL])
         here, endings = positions.of(visit, instances), positions.error_endings(visit, instances)
         response.context_data |= {
-            # Whichever template the ModelAdmin would have used gets the panel.
+            # Our template extends the one that the ModelAdmin would have used, and adds the panel.
             "flows_form_template": response.resolve_template(response.template_name),
             "flows_panel": [
                 {"instance": instance, "positions": here[instance.pk], "ending": endings.get(instance.pk)}

@@ -22,7 +22,7 @@ from flows.operations.permissions import VIEW_INCIDENTS, VIEW_INSTANCES
 _HOURS = 24
 _CHART_HEIGHT = 30
 _BAR_PITCH = 6
-# Idle workers are seen only at each minute's sweep.
+# The shortest silence that earns a "no worker" banner. An idle worker is seen only once a minute, at the sweep.
 _QUIETEST = timedelta(minutes=3).total_seconds()
 _COLUMNS = (Activity.RUNNING, Activity.RETRYING, Activity.WAITING, Activity.STALLED, Activity.COMPLETED)
 

@@ -20,7 +20,7 @@ def number(value: int) -> str:
 
 @dataclass(frozen=True)
 class Total:
-    """A count that stops early. A confirmation never uses one."""
+    """A row count with an upper bound, for display. Confirmations count exactly instead."""
 
     value: int
     is_capped: bool = False
@@ -46,7 +46,7 @@ class Slice:
 
 
 def page_of(request: HttpRequest, rows: QuerySet[Any], *, size: int = PAGE_SIZE, oldest_first: bool = False) -> Slice:
-    """A page begins after an id and not at an offset, so rows that come and go meanwhile do not shift it."""
+    """Load the page that the request asks for. Pages start after an id, so new or removed rows do not shift them."""
     query = request.GET.copy()
     after = query.pop("after", [""])[-1]
     first = ""

@@ -17,7 +17,7 @@ from flows.models.tokens import TokenState
 from flows.operations.actions import RERUN, for_path
 from flows.operations.selection import Filter
 
-#: The colour of each state, named after the activity that has it too.
+#: The colour of each token state, as a CSS class name.
 TONES: dict[str, str] = {
     TokenState.READY: "running",
     TokenState.RUNNING: "running",
@@ -42,7 +42,7 @@ class Position:
 
 
 def of(visit: Visit, instances: Sequence[ProcessInstance]) -> dict[int, list[Position]]:
-    """By instance id. Each instance comes with its definition loaded."""
+    """Describe each instance's paths, by instance id. Pass instances whose definitions are already loaded."""
     graphs = {instance.pk: instance.graph for instance in instances}
     tokens = Token.objects.paths().filter(instance_id__in=graphs).defer("report", "data")
     incidents = dict(Incident.objects.open().filter(instance_id__in=graphs).values_list("visit", "pk"))
@@ -64,7 +64,7 @@ def of(visit: Visit, instances: Sequence[ProcessInstance]) -> dict[int, list[Pos
 
 
 def error_endings(visit: Visit, instances: Sequence[ProcessInstance]) -> dict[int, dict[str, Any]]:
-    """By instance id, the latest routed failure of each that has completed."""
+    """Find the latest routed failure of each completed instance, with its rerun button, by instance id."""
     completed = [instance.pk for instance in instances if instance.state == ProcessInstance.State.COMPLETED]
     routed = lists.ROUTED.rows(Filter()).filter(instance_id__in=completed).order_by("pk").defer("traceback")
     latest = {incident.instance_id: incident for incident in routed}

@@ -1,4 +1,4 @@
-"""What a record's admin needs to know of the flows over it."""
+"""Queries for `FlowAdminMixin`: a record's instances, the filter by state, and the fields that flows write."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ def attach(model: type[Model], records: Iterable[Model]) -> None:
     by_key = {key_of(record): record for record in records}
     found: dict[str, dict[str, ProcessInstance]] = defaultdict(dict)
     rows = instances_over(model).filter(record_key__in=by_key).only("record_key", "process", "activity", "state")
-    # One that is still live matters more than a later one that has ended.
+    # The last one wins, so sort live instances after ended ones, even newer ones.
     for instance in sorted(rows, key=lambda instance: (instance.is_live, instance.pk)):
         found[instance.record_key][instance.process] = instance
     for key, record in by_key.items():
@@ -75,14 +75,17 @@ class FlowStateFilter(admin.SimpleListFilter):
 
 
 def written_fields(request: HttpRequest, model: type[Model], *, adding: bool) -> list[str]:
-    """The status, the owned fields, and what a published setter writes. A new record needs values for some."""
+    """Name the fields that flows write: the status, the owned fields, and those that a published setter writes.
+
+    When `adding`, only the status and owned fields that may be left out are named: the user must fill in the rest.
+    """
     registration = registry.registration_of(model)
     if registration is None:
         return []
     declared = [field for field in (registration.status, *registration.owned) if field]
     if adding:
         return [field.name for field in declared if field.has_default() or field.has_db_default() or field.blank]
-    # The admin asks several times for each page.
+    # Cache the result on the request, since the admin asks several times for each page.
     if not hasattr(request, _WRITTEN):
         setattr(request, _WRITTEN, _set_by_processes())
     written = getattr(request, _WRITTEN) | set(declared)

@@ -30,7 +30,7 @@ class RecordLink:
 
 
 def links(visit: Visit, instances: Iterable[ProcessInstance]) -> dict[int, RecordLink]:
-    """By instance id, with one query for each model."""
+    """Build a link to each instance's record, by instance id. It takes one query for each model."""
     by_model = defaultdict(list)
     for instance in instances:
         by_model[instance.record_model].append(instance)
@@ -47,7 +47,7 @@ def links(visit: Visit, instances: Iterable[ProcessInstance]) -> dict[int, Recor
 
 
 def instances_of(visit: Visit, rows: Iterable[Any]) -> list[Any]:
-    """The rows, each with its `instance` loaded and a `record_link`. One whose instance was just pruned is dropped."""
+    """Set `instance` and `record_link` on each incident or token. Drop any whose instance has just been pruned."""
     rows = list(rows)
     instances = ProcessInstance.objects.defer("vars", "memory").in_bulk({row.instance_id for row in rows})
     named = links(visit, instances.values())

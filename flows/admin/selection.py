@@ -48,7 +48,7 @@ _FILTERS: dict[str, forms.Field] = {
 
 
 class BadSelection(Exception):
-    """A filter that cannot be read is refused, since ignoring it would widen an action."""
+    """The request has a filter that cannot be applied. Ignoring it would make an action reach more rows."""
 
 
 def refusing_bad_selections(view: Callable[[Visit], HttpResponse]) -> Callable[[Visit], HttpResponse]:
@@ -77,7 +77,7 @@ class Selection:
 
     @classmethod
     def asked(cls, visit: Visit, among: Mapping[str, lists.Listing]) -> Selection:
-        """What the address asks for; by default the first of these lists."""
+        """Read the list and its filters from the query string. The default list is the first of `among`."""
         query = visit.request.GET
         listing = among.get(query.get("list") or next(iter(among)))
         if listing is None:
@@ -91,7 +91,7 @@ class Selection:
 
     @classmethod
     def chosen(cls, visit: Visit) -> Selection:
-        """What an action is asked of: the ticked rows, or, only if it says so, all that match."""
+        """Read the rows to act on from the query string: the ticked ones, or with `all` every one that matches."""
         selection, query = cls.asked(visit, lists.ALL), visit.request.GET
         if not query.get("all"):
             selection.ids = [_cleaned("id", _ID, pk) for pk in query.getlist("id") if pk]
@@ -141,7 +141,7 @@ class Selection:
     def as_counted(self, highest: int, moment: float) -> QuerySet[Any]:
         """The rows that a confirmation counted then, less those that have changed since."""
         rows = self.rows().filter(pk__lte=highest)
-        # Time alone brings a row onto these two lists.
+        # Rows join these two lists as time passes, so judge them as of the moment of the count.
         if self.listing is lists.OVERDUE:
             rows &= Token.objects.overdue(moment)
         elif self.listing is lists.UNFETCHED:

@@ -29,7 +29,7 @@ _OUTCOME = ngettext_lazy("Queued %(number)s start.", "Queued %(number)s starts."
 
 class StartForm(forms.Form):
     count = forms.IntegerField(min_value=0, widget=forms.HiddenInput)
-    #: The highest ids at the confirmation: of the records, where they are numbered, and of the instances.
+    #: The highest record id (if ids are serial) and the highest instance id when the confirmation was shown.
     highest = forms.IntegerField(required=False, min_value=-LARGEST_ID, max_value=LARGEST_ID, widget=forms.HiddenInput)
     newest = forms.IntegerField(min_value=0, max_value=LARGEST_ID, widget=forms.HiddenInput)
 
@@ -80,7 +80,7 @@ def _start(
         records = records.filter(pk__lte=highest)
     try:
         with atomic():
-            # A second submission waits here, and then sees what the first has started.
+            # Lock the process, so that a second submission waits and then sees what the first has started.
             definitions.lock(process)
             if (matching := records.count()) > count:
                 return bulk.ask_again(visit)

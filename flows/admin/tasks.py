@@ -49,7 +49,7 @@ class TaskForm(forms.Form):
     def __init__(self, data: Any, declared: Form | None, record: Model | None) -> None:
         super().__init__(data)
         for column in declared.editable if declared and record else ():
-            # With what was shown sent back too, a field that the person left alone cannot undo a newer edit.
+            # `show_hidden_initial` posts the shown value too, so an untouched field cannot undo a newer edit.
             field = column.formfield(initial=getattr(record, column.attname), show_hidden_initial=True)
             if field is None:
                 continue
@@ -72,7 +72,7 @@ def detail(visit: Visit, object_id: int) -> HttpResponse:
         raise PermissionDenied
     link = records.links(visit, [task.instance])[task.instance_id]
     may_work = is_theirs and task.state == UserTask.State.OPEN
-    # The form's fields are the assignee's to see while the task is open, and otherwise only the record's viewers'.
+    # Show the record's fields to the assignee while the task is open, and to anyone who may view the record.
     declared, record = task.form, last_known(task.instance) if may_work or link.is_visible else None
     may_complete = may_work and task.claimed_by_id in (None, visit.user.pk)
     is_completing = is_posted and "claim" not in visit.request.POST

@@ -1,4 +1,4 @@
-"""The stalled records, and the lists beside them that show trouble before the attempts run out."""
+"""The pages for failures: the list of stalled records, the lists beside it, and one incident."""
 
 from __future__ import annotations
 
@@ -54,7 +54,7 @@ def totals(visit: Visit) -> list[dict[str, Any]]:
 
 
 def list_controls(selection: Selection) -> dict[str, Any]:
-    """What a list's filter bar and action bar need."""
+    """Build the template context for a list's filter bar and action bar."""
     offered = selection.listing.actions
     if selection.listing is lists.INSTANCES and selection.where.path_conditions:
         # The list now holds only unfinished instances, and a rerun would select ended ones that it does not show.

@@ -8,7 +8,7 @@ from django.utils.translation import gettext as _
 
 
 def span(seconds: float) -> str:
-    """In the largest unit that gives a useful figure, such as "250 ms", "1.5 s" or "3 d"."""
+    """Format a duration in the largest unit that gives a useful figure, such as "250 ms", "1.5 s" or "3 d"."""
     if seconds < 1:
         return _("%s ms") % round(seconds * 1000)
     if seconds < 10 and round(seconds, 1) % 1:
@@ -20,5 +20,5 @@ def span(seconds: float) -> str:
 
 
 def as_words(name: str) -> str:
-    """For someone who has never seen the definition: "financeReview" is "Finance review"."""
+    """Turn a name from a definition into words: "financeReview" becomes "Finance review"."""
     return str(capfirst(camel_case_to_spaces(name).replace("_", " ")))

@@ -1,4 +1,4 @@
-"""`pauses/` and `breakers/`: what holds work back."""
+"""`pauses/` and `breakers/`: pausing and resuming work, and reading and closing breakers."""
 
 from __future__ import annotations
 

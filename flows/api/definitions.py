@@ -52,7 +52,7 @@ class ValidProcessSerializer(fields.Output):
 class SourceText(serializers.CharField):
     def __init__(self) -> None:
         super().__init__(trim_whitespace=False, allow_blank=True, help_text="A definition file's text.")
-        # The language refuses what these would, and says at which line.
+        # Drop DRF's character checks. The compiler refuses the same characters, and names the line.
         self.validators = []
 
 
@@ -107,7 +107,7 @@ class Validate(DefinitionView):
     @extend_schema(exclude=True)
     @operation("definitions_read", needs=READERS, returns=DefinitionSerializer)
     def get(self, request: Request) -> Response:
-        """A process may itself be named `validate`."""
+        """Read the process named `validate`, whose URL this view would otherwise hide."""
         return self.show(DefinitionSerializer, self.named("validate"))
 
 

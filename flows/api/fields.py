@@ -1,4 +1,4 @@
-"""The serializers' parts. None of them takes a format from the site's settings."""
+"""Base serializers and fields. They ignore the formats in the site's REST_FRAMEWORK setting."""
 
 from __future__ import annotations
 
@@ -18,15 +18,15 @@ LARGEST = BigIntegerField.MAX_BIGINT
 
 
 class Output(serializers.Serializer[Any]):
-    # drf-spectacular publishes docstrings, inherited ones too, so the base classes here have comments.
-    # Its components are named after the classes, and sites have an "Instance" or a "Task" of their own.
+    # Base of all our serializers. It prefixes their OpenAPI names with "Flow", as a site may have its own "Task".
+    # These base classes have comments because drf-spectacular would publish an inherited docstring.
 
     def __init_subclass__(cls) -> None:
         cls.Meta = type("Meta", (), {"ref_name": f"Flow{cls.__name__.removesuffix('Serializer')}"})  # type: ignore[attr-defined]
 
 
 class Input(Output):
-    # Refuses a key that would do nothing.
+    # Base of request serializers. It refuses an unknown key, and suggests the nearest known one.
 
     def to_internal_value(self, data: Any) -> Any:
         if isinstance(data, Mapping) and (unknown := [key for key in data if key not in self.fields]):
@@ -40,7 +40,7 @@ class Input(Output):
 
 
 class Query(Input):
-    # A query string. An empty value is refused and not ignored: `?process=$UNSET` must not match everything.
+    # Base of query strings. It refuses an empty value, because `?process=$UNSET` must not match everything.
 
     def to_internal_value(self, data: QueryDict) -> Any:
         plain: dict[str, Any] = {}
@@ -57,7 +57,7 @@ class Moment(serializers.DateTimeField):
     input_formats = [ISO_8601]
 
     def enforce_timezone(self, value: datetime) -> datetime:
-        # At the calendar's ends, a change of time zone overflows.
+        # Refuse the first and the last year, where converting to another time zone can overflow.
         if not MINYEAR < value.year < MAXYEAR:
             self.fail("overflow")
         return super().enforce_timezone(value)
@@ -78,11 +78,11 @@ def number(*, min_value: int = -LARGEST, **options: Any) -> serializers.IntegerF
 
 
 def one_of(component: str, values: Iterable[str], **options: Any) -> Any:
-    """An enum with a name of its own. drf-spectacular warns when several unnamed ones are all called `state`."""
+    """A text field whose OpenAPI enum has its own name. drf-spectacular warns if several are all called `state`."""
     schema = {"type": "string", "enum": list(values)}
     return extend_schema_field(schema, f"Flow{component}")(type(component, (serializers.CharField,), {}))(**options)
 
 
 def results(item: type[Output]) -> Any:
-    """A short list that is sent whole, in the same envelope as a page."""
+    """The serializer of a short list that is not paged. Like a page, it puts the items under `results`."""
     return inline_serializer(f"{item.Meta.ref_name}List", {"results": item(many=True)})  # type: ignore[attr-defined]

@@ -42,7 +42,7 @@ class FormSerializer(fields.Output):
 
 
 def form_of(task: UserTask, user: Any) -> dict[str, Any] | None:
-    """While the task is open and the user's own it shows every field, and otherwise those of models they may view."""
+    """Describe a task's form. Its assignee sees every field while it is open; others, the models they may view."""
     form = task.form
     if form is None:
         return None
@@ -84,7 +84,7 @@ def _described(rows: Rows, record: Model, path: Path) -> dict[str, Any]:
 
 
 def _as_json(field: Field[Any, Any], row: Model | None, value: Any) -> Any:
-    """In a form that the field takes back unchanged."""
+    """Convert a field's value to JSON, in a format that the field accepts back unchanged."""
     match value:
         case float() if not math.isfinite(value):
             return str(value)

@@ -113,7 +113,7 @@ class Instances(FlowView):
             business_key=body.get("business_key"),
             idempotency_key=request.headers.get("Idempotency-Key"),
         )
-        # No vars: by repeating a key, someone who may only start could read what the steps have stored since.
+        # Leave out the vars. Otherwise a user who may only start could repeat a key to read what steps have stored.
         return self.show(InstanceSummarySerializer, _with_steps(ProcessInstance.objects.all()).get(pk=started.pk), 201)
 
 
@@ -133,7 +133,7 @@ class History(FlowView):
 
 
 def _with_steps(rows: QuerySet[ProcessInstance]) -> QuerySet[ProcessInstance]:
-    # Prefetched and not joined, so that the page's own query keeps a plan on one table.
+    # Prefetch rather than join, so that the query for the page reads one table and can use its index.
     related: list[Any] = [
         Prefetch("definition", ProcessDefinition.objects.defer("source", "description")),
         Prefetch("tokens", Token.objects.paths().defer("report", "data").order_by("pk")),

@@ -39,7 +39,7 @@ def _attempts() -> Iterator[Metric]:
     attempts: Counter[tuple[str, ...]] = Counter()
     buckets: dict[tuple[str, str], list[int]] = defaultdict(lambda: [0] * (len(DURATION_BUCKETS) + 1))
     seconds: dict[tuple[str, str], float] = defaultdict(float)
-    # One statement, so that a merge of the tally cannot make a counter seem to fall.
+    # Read all totals in one statement. Between two, rows could be merged, and a counter would seem to fall.
     totals = Tally.objects.values_list("process", "step", "outcome", "code", "bucket")
     for process, step, outcome, code, bucket, count, spent in totals.annotate(Sum("count"), Sum("seconds")):
         attempts[process, step, outcome, "" if code is None else str(code)] += count

@@ -65,6 +65,6 @@ class MigrateMatching(MigrationView):
     def post(self, request: Request, query: filters.Given, body: Mapping[str, Any]) -> Response:
         """Move the matching instances to a newer version."""
         if ("version" in body or body.get("steps")) and "process" not in query:
-            # Otherwise a second process could be refused after the first had moved.
+            # Without this filter, one process could be refused after another's instances had already moved.
             raise serializers.ValidationError("`version` and `steps` are of one process: give the filter `process`.")
         return self.migrate(migration_targets(filters.parsed(query, request.user), body.get("version")), body)

@@ -63,7 +63,7 @@ class Health(FlowView):
         found = health()
         response = self.show(HealthSerializer, found, 200 if found.ok else 503)
         if not found.ok:
-            # Django would otherwise log an error, and so mail the site's admins at every probe.
+            # Log the 503 as a warning. Django would log an error, and so mail the site's admins at every probe.
             log_response("Work is overdue: %s", request.path, response=response, request=request, level="warning")
         return response
 

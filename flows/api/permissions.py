@@ -11,7 +11,7 @@ from flows.operations.permissions import has
 
 
 class FlowPermissions(BasePermission):
-    """Admits a signed-in user who has any of the view's `required_permissions`, or if it lists none."""
+    """Admits a signed-in user with any of the view's `required_permissions`. If there are none, signing in will do."""
 
     def has_permission(self, request: Request, view: Any) -> bool:
         user, required = request.user, getattr(view, "required_permissions", None)

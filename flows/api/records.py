@@ -55,7 +55,7 @@ def visible_labels(user: Any) -> set[str]:
 
 
 def with_instances(rows: QuerySet[Any]) -> QuerySet[Any]:
-    """Incidents or tasks, with what it takes to name their records."""
+    """Join incidents or tasks to their instances, which are needed to name their records."""
     return rows.select_related("instance").defer("instance__vars", "instance__memory")
 
 

@@ -68,7 +68,7 @@ class TaskView(FlowView):
         return self.request.user or AnonymousUser()
 
     def task(self, id: int) -> UserTask:
-        """Someone else's task is not found, unless the user may view every task."""
+        """Load a task by id. Someone else's is a 404, unless the user may view every task."""
         rows = UserTask.objects.all() if has(self.person, VIEW_TASKS) else UserTask.objects.assigned_to(self.person)
         return self.find(_with_people(rows), id)
 

@@ -1,4 +1,4 @@
-"""What every view of the API shares."""
+"""The base view of the API, and the `operation` decorator that declares each of its methods."""
 
 from __future__ import annotations
 
@@ -54,7 +54,7 @@ def operation(
             given |= {"body": sent} if body else {}
             return method(view, request, **given)
 
-        # `kwargs` is where extend_schema looks before it falls back on the site's schema class.
+        # Use our schema class and not the site's: extend_schema looks for one in `kwargs` first.
         vars(handler).update(required_permissions=tuple(needs), kwargs={"schema": AutoSchema})
         about = " ".join((schema.pop("description", None) or method.__doc__ or "").split())
         return extend_schema(
@@ -82,9 +82,9 @@ class FlowView(CodedErrorsMixin, APIView):
 
     @classmethod
     def as_view(cls, **options: Any) -> Any:
-        # A site-wide cache would hand one user's answer to the next.
+        # Forbid caching, or a site-wide cache would give one user's answer to the next.
         view = never_cache(super().as_view(**options))
-        # Operations commit for themselves: a bulk action chunk by chunk, and a refusal may leave a cancellation.
+        # Opt out of ATOMIC_REQUESTS: a bulk action commits in chunks, and a refused call may still commit a cancel.
         for database in settings.DATABASES:
             view = transaction.non_atomic_requests(database)(view)
         return view
@@ -97,19 +97,20 @@ class FlowView(CodedErrorsMixin, APIView):
         return [import_string(conf.setting("PERMISSION_CLASS"))()]
 
     def get_authenticate_header(self, request: Any) -> str:
-        # DRF asks only the first class. By default that is the session's, which makes a wrong password a 403.
+        # Take a challenge from any class. DRF asks only the first, by default the session's, and so answers 403.
         return next(filter(None, (each.authenticate_header(request) for each in self.get_authenticators())), "")
 
     def initial(self, request: Request, *args: Any, **kwargs: Any) -> None:
-        # First, because the CSRF check of session authentication reads the body.
+        # Check the body's size before authenticating, because the session's CSRF check reads the body.
         wire.checked_length(request)
         super().initial(request, *args, **kwargs)
 
     def handle_exception(self, exc: Exception) -> Response:
         if isinstance(exc, MissingCode):
-            # The definition is at odds with the code. That is a refusal, not a crash to log on every call.
+            # The definition needs code that is missing. Answer with a refusal, rather than log a crash on every call.
             exc.http_status = 409
-        # Under ATOMIC_REQUESTS, DRF dooms whatever transaction is open. Here that is a caller's, such as a TestCase's.
+        # Under ATOMIC_REQUESTS, DRF marks any open transaction for rollback. Undo that: these views open none,
+        # so it belongs to a caller, such as a TestCase.
         healthy = [db for db in connections.all(initialized_only=True) if db.in_atomic_block and not db.needs_rollback]
         response = super().handle_exception(exc)
         for database in healthy:
@@ -151,7 +152,7 @@ class NoSuchAddress(FlowView):
 def _body_of(request: Request) -> Any:
     if not wire.checked_length(request):
         return {}
-    # DRF stands an empty form in for one that middleware has already read.
+    # If middleware has already read a form body, DRF gives an empty QueryDict instead of refusing it.
     if isinstance(request.data, QueryDict):
         raise exceptions.UnsupportedMediaType(request.content_type)
     if not isinstance(request.data, dict):

@@ -14,12 +14,12 @@ from rest_framework.utils import json
 
 from errorcodes.rest.refusals import BadRequest, RequestDataTooBig
 
-#: Room for the largest definition, escaped as a JSON string.
+#: The largest request body. It has room for the largest definition, escaped as a JSON string.
 BODY_BYTES = 4 * 1024 * 1024
 
 
 class Renderer(JSONRenderer):
-    # Echoed input may hold half of a surrogate pair, which UTF-8 cannot carry.
+    # Escape all but ASCII: echoed input may hold half of a surrogate pair, which UTF-8 cannot encode.
     ensure_ascii = True
     compact = True
     strict = True
@@ -57,9 +57,9 @@ class Negotiation(DefaultContentNegotiation):
 
 
 def checked_length(request: Request) -> int:
-    """The body's stated length. It is checked before the body is read."""
+    """Check the request's Content-Length and return it, without reading the body."""
     stated = str(request.META.get("CONTENT_LENGTH") or 0)
-    # DRF would take such a body for an empty one, and so drop a `dry_run`.
+    # Refuse a body of unknown length. DRF would treat it as empty, and so lose a `dry_run`.
     if not stated.isdecimal() or (stated == "0" and "Transfer-Encoding" in request.headers):
         raise BadRequest("Send the body with a Content-Length.")
     if float(stated) > BODY_BYTES:
@@ -68,6 +68,6 @@ def checked_length(request: Request) -> int:
 
 
 def _body(parser_context: Any) -> bytes:
-    """Unlike the stream, this heeds DATA_UPLOAD_MAX_MEMORY_SIZE."""
+    """Read the body through Django, which enforces DATA_UPLOAD_MAX_MEMORY_SIZE. The parser's stream does not."""
     body: bytes = parser_context["request"].body
     return body

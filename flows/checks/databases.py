@@ -1,4 +1,4 @@
-"""The one database that holds the engine's tables and the records."""
+"""Checks of the database that holds both the engine's tables and the records."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ def configured() -> Iterator[CheckMessage]:
 
 
 def server_isolation(databases: Sequence[str] | None = None, **kwargs: Any) -> list[CheckMessage]:
-    """With no level in its options, a connection has the server's."""
+    """Check PostgreSQL's default isolation level, which applies if the connection's options set none."""
     database = connection()
     is_asked = alias() in (databases or ()) and database.vendor == "postgresql"
     if not is_asked or "isolation_level" in database.settings_dict["OPTIONS"]:

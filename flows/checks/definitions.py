@@ -1,4 +1,4 @@
-"""The definition files that apps ship, and the links in their mail."""
+"""Checks of the definition files that apps ship, and of the links in their mail."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _ADD_ADMIN = "Add django.contrib.admin to INSTALLED_APPS and admin.site.urls to 
 
 def shipped_files() -> Iterator[CheckMessage]:
     paths = files.discover()
-    # A definition is read against FLOWS, whose own mistakes come first.
+    # Compiling a definition reads FLOWS, so wait until that setting has no mistakes.
     if not paths or any(options.mistakes()):
         return
     for file in files.read(paths):
@@ -30,7 +30,7 @@ def shipped_files() -> Iterator[CheckMessage]:
 
 
 def broken_links(process: Process) -> Iterator[tuple[Notify, str, str]]:
-    """Each step with a link that has no page to lead to, with what is wrong and the fix."""
+    """Yield the step, a message and a hint for each link in a mail that has no page to lead to."""
     for step in process.steps.values():
         if not isinstance(step, Notify):
             continue

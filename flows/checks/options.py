@@ -1,4 +1,4 @@
-"""The FLOWS setting: unknown keys and bad values, at any depth."""
+"""Checks the FLOWS setting for unknown keys and bad values, at any depth."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from django.utils.module_loading import import_string
 
 from flows import conf
 
-#: Given where a value stands and the value, it yields what is wrong with it.
+#: A rule takes a setting's name and its value, and yields what is wrong with the value.
 Rule = Callable[[str, Any], Iterable[CheckMessage]]
 
 _CENTURY = 100 * 365 * 86400

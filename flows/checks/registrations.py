@@ -1,4 +1,4 @@
-"""What the apps' `flows.py` modules register: delegates, gates and lifecycles."""
+"""Checks of what the apps' `flows.py` modules register: delegates, gates and lifecycles."""
 
 from __future__ import annotations
 
@@ -50,11 +50,11 @@ def lifecycles() -> Iterator[CheckMessage]:
 
 
 def _misfit(field: Field[Any, Any], status: Any) -> str | None:
-    """What to write instead, if the field can never equal the status. Statuses that are rows would take a query."""
+    """Return a hint if the field can never equal the status. A relation is not checked, as that takes a query."""
     is_unset = (status is None and field.null) or (status == "" and (field.blank or not field.has_default()))
     if field.is_relation or is_unset:
         return None
-    # Choices that a function gives may come from the database.
+    # Check only fixed choices. Those that a function gives may need a query.
     if isinstance(field.choices, list) and field.choices:
         values = [value for value, _label in field.flatchoices]
         return None if status in values else f"The choices of {field.name} are {', '.join(map(repr, values))}."

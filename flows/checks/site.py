@@ -1,4 +1,4 @@
-"""The apps that the engine needs, and django-q2's settings."""
+"""Checks that the apps the engine needs are installed, and that django-q2 is configured."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ def cluster() -> Iterator[CheckMessage]:
         message = "Q_CLUSTER is not set to a dict, so no worker can run a flow."
         yield Error(message, hint=f"Add to the settings: {_EXAMPLE}", id="flows.E002")
         return
-    # An empty `redis` or `sqs` is a choice too: that broker, with its client's defaults.
+    # Look for a broker. An empty `redis` or `sqs` counts: it means that broker, with its client's defaults.
     is_chosen = any(options.get(key) for key in ("orm", "django_redis", "mongo", "iron_mq", "broker_class"))
     if not is_chosen and all(options.get(key) is None for key in ("redis", "sqs")):
         yield Error(

@@ -1,4 +1,4 @@
-"""What clients get. Every key is always there, since some clients index them all."""
+"""Builds the response bodies. Every key is always present, since some clients read them all."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What every view of the protocol shares: who may call it, and the form of its answers and errors."""
+"""The base view of the protocol: who may call it, and the format of its responses and errors."""
 
 from __future__ import annotations
 
@@ -19,7 +19,10 @@ _TYPES = {400: "InvalidRequestException", 403: "AuthorizationException", 404: "R
 
 
 def camunda_error(error: Exception, context: Mapping[str, Any]) -> Response:
-    """Camunda's clients know no 409. They take 404 for a task that is gone, and look for a code in a 500."""
+    """Build an error response as Camunda would.
+
+    Its clients do not handle 409. They expect 404 for a task that is gone, and read an error's code from a 500.
+    """
     response = exception_handler(NotPermitted(str(error)) if isinstance(error, PermissionDenied) else error, context)
     body = response.data
     if response.status_code != 409:
@@ -30,14 +33,14 @@ def camunda_error(error: Exception, context: Mapping[str, Any]) -> Response:
         response.status_code = 500
         if isinstance(error, OptimisticLockingError):
             body["type"] = "OptimisticLockingException"
-        # A refusal is not the site's fault, and Django would mail every 500 to its admins.
+        # Log this 500 as a warning. It is a refusal, and Django would mail an error to the site's admins.
         request = context["request"]._request
         log_response("%s: %s", body["type"], request.path, response=response, request=request, level="warning")
     return response
 
 
 class WorkerView(FlowView):
-    """Like every view of the API it is not atomic, so a long poll holds no transaction."""
+    """Base of the external workers' views. It opens no transaction, so a long poll holds none."""
 
     schema = None
     http_method_names = ["get", "head", "post", "put", "delete"]

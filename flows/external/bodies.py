@@ -1,4 +1,4 @@
-"""What clients send. Unknown keys are ignored, and null is the same as absent."""
+"""Parses the request bodies. Unknown keys are ignored, and null is the same as absent."""
 
 from __future__ import annotations
 
@@ -35,17 +35,17 @@ def _as_text(value: Any) -> str:
 Name = Annotated[str, Field(min_length=1, max_length=255), AfterValidator(_printable)]
 Names = Annotated[list[Name], Field(max_length=MOST_TASKS)]
 Count = Annotated[int, Field(ge=0, lt=2**31)]
-#: Given in milliseconds, and held in seconds.
+#: A duration that clients send in milliseconds, converted to seconds.
 Wait = Annotated[float, Field(ge=0, le=2**63), AfterValidator(lambda milliseconds: milliseconds / 1000)]
 LockTime = Annotated[Wait, Field(gt=0)]
-#: A failure is never refused for the form of its text: some clients pass on whatever they are given.
+#: Any value, converted to text. Some clients pass on whatever they are given, and a failure must not be refused.
 Prose = Annotated[Any, BeforeValidator(_as_text)]
 
 
 class Body(BaseModel):
     model_config = ConfigDict(alias_generator=to_camel, coerce_numbers_to_str=True)
 
-    #: Keys of the protocol that mean nothing here, each with the reason. To ignore one would give a wrong answer.
+    #: Keys of the protocol that are refused, each with the reason. Ignoring one would give a wrong answer.
     unsupported: ClassVar[dict[str, str]] = {}
 
     @classmethod

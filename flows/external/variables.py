@@ -54,7 +54,7 @@ _READERS: Mapping[str, Callable[[Any], Any]] = {
 
 
 def read(name: str, type_name: str | None, value: Any) -> Any:
-    """No refusal quotes the value, which may be a secret."""
+    """Convert a typed Camunda value to a JSON value. Errors never quote the value, which may be a secret."""
     if type_name is None:
         return value
     kind, subject = type_name.lower(), f"The variable {name[:100]!r}"

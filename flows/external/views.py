@@ -1,4 +1,4 @@
-"""The protocol's calls."""
+"""The views for the protocol's endpoints."""
 
 from __future__ import annotations
 

@@ -42,11 +42,11 @@ def _plain(value: Any) -> Any:
 
 
 def _dates(*values: Any) -> tuple[Any, ...]:
-    """Two instants; or, where one is a whole day, two days in the site's time zone."""
+    """Make dates comparable: as instants, or as days in the site's time zone if either is a whole day."""
     zone = timezone.get_default_timezone()
     moments: list[Any] = [iso_moment(value) if isinstance(value, str) else value for value in values]
     if all(isinstance(moment, datetime) for moment in moments):
-        # Timestamps, since two times in one zone would compare by the wall clock.
+        # Compare timestamps. Python compares two times of one zone by the wall clock, which is wrong when it changes.
         return tuple(Decimal(str((m if m.tzinfo else m.replace(tzinfo=zone)).timestamp())) for m in moments)
     return tuple((m.astimezone(zone) if m.tzinfo else m).date() if isinstance(m, datetime) else m for m in moments)
 

@@ -1,4 +1,4 @@
-"""What the steps of one process are bound against."""
+"""What the compiler knows about a process while it builds the steps: its record, vars, forms and other steps."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ class Context:
     drafts: dict[str, Draft]
     forms: Forms
     record: Registration | None = None
-    #: Whether a record was, or may have been, named and then refused.
+    #: Whether the process may name a record that was refused. If so, steps do not complain that it has none.
     record_refused: bool = False
     #: Whether the process starts after its record is deleted.
     deleted: bool = False
@@ -62,7 +62,7 @@ class Context:
 
     @cached_property
     def actions(self) -> Collection[str] | None:
-        """What the user tasks offer: None with no task, and empty where that is not known."""
+        """The actions that the user tasks offer. None if there is no task; empty if a problem hides them."""
         if any(draft.kind is None for draft in self.drafts.values()):
             return ()
         offers = [self.forms.actions(task) for task in self.tasks.values()]
@@ -72,7 +72,7 @@ class Context:
 
     @cached_property
     def written(self) -> frozenset[str]:
-        """Every key that some step has."""
+        """Every key that appears in the args of any step."""
         return frozenset(key for draft in self.drafts.values() for key in draft.args.written)
 
     @cached_property

@@ -29,7 +29,7 @@ FRACTIONAL = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]{1,2})
 
 
 class Whole(int):
-    """A number that remembers its spelling, so that `007` reaches a text field as it was typed."""
+    """An integer that keeps its spelling, so that `007` reaches a text field as it was typed."""
 
     text: str
 
@@ -62,7 +62,7 @@ class Document:
     repeats: list[tuple[KeyPath, tuple[int, int]]] = field(default_factory=list)
 
     def position(self, key_path: KeyPath) -> tuple[int, int]:
-        """The line and column of a key_path, or of the nearest one around it that the file has."""
+        """The line and column of a key path. If the file lacks it, those of its nearest parent."""
         while key_path and key_path not in self.positions:
             key_path = key_path[:-1]
         return self.positions.get(key_path, (1, 1))
@@ -90,7 +90,7 @@ def _events(text: str) -> Iterator[Any]:
         raise refusal_at(text, error.position, message) from None
     except MarkedYAMLError as error:
         raise _syntax_error(text, error) from None
-    # ruamel lets the last three out, for a bad `%YAML` line or an escape beyond Unicode.
+    # ruamel raises the last three for a bad `%YAML` line, or an escape beyond Unicode.
     except (YAMLError, AssertionError, ValueError, OverflowError) as error:
         raise refusal_at(text, 0, f"This is not valid YAML: {error}.") from None
 
@@ -104,7 +104,7 @@ def _syntax_error(text: str, error: Any) -> DefinitionError:
         fix = "This line has a tab, where YAML takes only spaces: replace it."
     elif line.startswith("```"):
         fix = "This line is a Markdown code fence: remove it."
-    # YAML reads a no-break space as a letter, and stumbles only further on.
+    # Point to an earlier no-break space: YAML reads one as a letter, and only fails further on.
     elif (space := text.rfind("\xa0", 0, offset + len(line))) >= 0:
         number = text.count("\n", 0, space) + 1
         fix += f" Line {number} has a no-break space (U+00A0), which YAML does not take for a space."
@@ -144,7 +144,7 @@ class _Reader:
         repeats_before = len(self.document.repeats)
         value = self.value(next(self.stream), key_path)
         if name in mapping:
-            # The second value is dropped, and with it whatever was found inside.
+            # Record the repeated key. Its value is dropped, so forget any repeats that were found inside it.
             self.document.repeats[repeats_before:] = [(key_path, _position(key))]
         mapping.setdefault(name, value)
 
@@ -161,7 +161,7 @@ class _Reader:
 
     def _text(self, event: Any) -> str:
         try:
-            # JSON spells a character beyond U+FFFF as two escapes.
+            # Join surrogate pairs, since JSON spells a character beyond U+FFFF as two escapes.
             text: str = event.value.encode("utf-16", "surrogatepass").decode("utf-16")
         except UnicodeDecodeError:
             raise self._refusal(event, "This text has a lone surrogate, which cannot be stored. Remove it.") from None

@@ -1,4 +1,4 @@
-"""The file's `forms` section."""
+"""Checks the file's `forms` section, and builds each form for its model."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from flows.registry import Registration
 class Forms:
     def __init__(self, entries: list[Any], location: Location, *, incomplete: bool) -> None:
         self.declared: dict[str, Checked[FormKeys]] = {}
-        #: Whether a form's name may have been lost to a problem.
+        #: Whether a problem may have hidden a form's name, so that the list of forms is incomplete.
         self.incomplete = incomplete
         self.used: set[str] = set()
         self._bound: dict[tuple[str, Registration | None], Form | None] = {}
@@ -28,7 +28,7 @@ class Forms:
                 form.location.at("name").refuse("another form has this name. Rename one.")
 
     def actions(self, task: Draft) -> list[str] | None:
-        """What a task offers, or None where a problem hides it."""
+        """The actions of a task's form, or None if a problem hides them."""
         if task.args.faulty:
             return None
         if not task.args.keys.form:
@@ -44,7 +44,11 @@ class Forms:
         return self.declared[name]
 
     def bind(self, form: Checked[FormKeys], record: Registration | None) -> Form:
-        """The form over a model. A new file hears of its problems once; each stored step needs its own reason."""
+        """Build the form for a record's model.
+
+        For a new file the result is cached, so that each problem is reported once. For a stored definition it is
+        not, because every step that uses the form must record why it is defective.
+        """
         key = (form.keys.name, record)
         if key not in self._bound or not form.location.problems.strict:
             self._bound[key] = _bind(form, record)

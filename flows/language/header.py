@@ -1,4 +1,4 @@
-"""A process's own keys: its record, trigger, vars, `abortOn` and `whenDeleted`."""
+"""Compiles a process's own keys: its record, trigger, vars, `abortOn` and `whenDeleted`."""
 
 from __future__ import annotations
 

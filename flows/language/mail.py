@@ -1,4 +1,4 @@
-"""`notify`: its addresses, templates, attachments and fan-out."""
+"""Compiles a `notify` step: its addresses, templates, attachments and fan-out."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ OUTCOME_LENGTH = 64
 LINKS = {link.value: link for link in Link}
 TEMPLATE_PIECE = re.compile(r"\{\{|\}\}|\{([^{}]*)\}|\{|\}|[^{}]+")
 PLACEHOLDER_NAME = re.compile(r"[\w.-]+")
-#: One address of several; a separator inside a quoted name does not count.
+#: Matches one address in a list. A comma or semicolon inside a quoted name does not end it.
 ADDRESS = re.compile(r'(?:"[^"]{0,200}"|[^,;])+')
 FAILURE_PLACEHOLDERS = ("error", "errorCode")
 

@@ -19,7 +19,7 @@ Column: TypeAlias = "models.Field[Any, Any]"
 
 
 class Kind(StrEnum):
-    """What a value is, as a message words it."""
+    """The type of a value, in the words that error messages use."""
 
     TEXT = "text"
     NUMBER = "a number"
@@ -69,7 +69,7 @@ def points_at(field: Column, model: type[Model]) -> bool:
 
 @cache
 def members(model: type[Model]) -> dict[str, Column]:
-    """A model's columns, under every spelling."""
+    """Map each accepted spelling of a model's fields (snake_case, camelCase, PascalCase) to the field."""
     fields = model._meta.concrete_fields
     found: dict[str, Column] = {"pk": model._meta.pk} if model._meta.pk in fields else {}
     for field in fields:
@@ -80,7 +80,7 @@ def members(model: type[Model]) -> dict[str, Column]:
 
 
 def name_field(relation: Column) -> Column | None:
-    """The column that names the rows of a relation."""
+    """The related model's text field `name`, if it has one. A definition can refer to a row by it."""
     found = members(related(relation)).get("name")
     return found if found and kind_of(found) is Kind.TEXT else None
 

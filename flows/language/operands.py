@@ -24,21 +24,21 @@ CONSTANTS = {"true": True, "false": False, "null": None}
 
 @dataclass(frozen=True, kw_only=True)
 class Vocabulary:
-    """What a condition may name."""
+    """The fields, vars and actions that a condition may name."""
 
     model: type[Model] | None
     #: The declared vars; None where a condition sees fields only.
     vars: Collection[str] | None = None
-    #: What the user tasks offer; None where there is no task.
+    #: The actions that the user tasks offer; None if there is no task.
     actions: Collection[str] | None = None
-    #: Whether the model or the vars were refused, so that an unknown word is no news.
+    #: Whether the model or the vars were refused. If so, an unknown word is not reported as a further problem.
     incomplete: bool = False
 
 
 @dataclass(frozen=True)
 class Operand:
     word: str
-    #: None for `null` and for a var, which compare with anything.
+    #: Its type. None for `null` and for a var, which may be compared with anything.
     kind: Kind | None
     read: Callable[[Scope], Any]
     path: Path = ()
@@ -57,7 +57,7 @@ class Binder:
         return lambda scope: operand.read(scope) is True
 
     def comparison(self, first: Token, sign: Token, second: Token) -> Callable[[Scope], bool]:
-        # The side that names something gives the other side its meaning.
+        # Resolve first the side that names a field or var, because its type decides how the other is read.
         flipped = not self._is_name(first) and self._is_name(second)
         subject = self._operand(second if flipped else first)
         subject, other = self._opposite(subject, first if flipped else second, ordering=sign in ORDERINGS)
@@ -111,7 +111,7 @@ class Binder:
         return self.location.refuse(f"{shown(word)} is not {what}.{offer} Text goes in quotes.")
 
     def _opposite(self, subject: Operand, token: Token, *, ordering: bool) -> tuple[Operand, Operand]:
-        """Both sides, with `token` read as a value of the subject where it is one."""
+        """Resolve `token`, the other side of a comparison, as a value of `subject` if it can be. Return both sides."""
         is_word = token.type == "WORD" and token not in CONSTANTS
         if token == "null" or not (subject.path or subject.is_action) or (is_word and self._is_other(subject, token)):
             return subject, self._operand(token)
@@ -146,7 +146,7 @@ class Binder:
         return self._is_name(word) or "." in word
 
     def _status(self, subject: Operand, word: str) -> Any:
-        """A status with no choices still has values, where a lifecycle lists them."""
+        """Look a word up among the statuses of the lifecycle, for a status field that has no choices."""
         registration = registry.registration_of(subject.path[-1].model)
         if registration and registration.lifecycle and registration.status == subject.path[-1]:
             for old, new in registration.lifecycle.items():

@@ -11,7 +11,7 @@ from flows.language.graph import Edge, Outlet, Route
 from flows.language.problems import Location, shown
 from flows.language.validation import Checked, keys_of, validate
 
-#: A fault in one of these leaves the routes of a step in doubt.
+#: The keys that hold routes. If one is refused, the step's routes are not fully known.
 ROUTE_KEYS = frozenset({"next", "then", "else", "branches", "onError", "catch", "timeout", "expire"})
 
 
@@ -28,13 +28,13 @@ class Exit:
 @dataclass(eq=False)
 class Draft:
     name: str
-    #: None where it was refused.
+    #: The kind of step, or None if that was refused.
     kind: str | None
     location: Location
     args: Checked[Any]
     #: Whether a refused key may hide one of its routes.
     doubtful: bool
-    #: Routing fills in these two.
+    #: `routing.Router` fills in `fork` and `edges`.
     fork: str | None = None
     edges: list[Edge] = field(default_factory=list)
 
@@ -74,7 +74,7 @@ def outline(steps: list[Any], location: Location) -> dict[str, Draft]:
     for index, data in enumerate(steps):
         draft = _draft(data, location.at(index))
         if not draft.name or _misnamed(draft, drafts):
-            # Kept under a name that no route can have, so that its args are still checked.
+            # Keep a badly named step under a name that no route can use, so that its args are still checked.
             draft.name, draft.doubtful = f" {index}", True
         drafts[draft.name] = draft
     return drafts
@@ -86,7 +86,7 @@ def _draft(data: Any, location: Location) -> Draft:
     model = schema.ARGS[kind or "end"]
     given = (step.keys.args or {}) if kind else {}
     if step.faulty and not given:
-        # Its args may be what was misspelt or misplaced.
+        # The refused key may be a misspelt or misplaced `args`, so do not report the args as missing too.
         kind, model = None, schema.Args
     args = validate(model, given, location.at("args"))
     unknown = args.faulty - keys_of(model).keys()

@@ -1,4 +1,4 @@
-"""Where in a file something is, and how a problem with it is recorded."""
+"""Collects a definition's problems, each with its location in the file."""
 
 from __future__ import annotations
 
@@ -16,17 +16,17 @@ from flows.language.document import Document, KeyPath, as_text
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
-#: Looking for near names is slow, so only a file's first problems get it.
+#: Only this many of a file's problems get a "Did you mean", since finding near names is slow.
 PROBLEMS_WITH_SUGGESTIONS = 50
 NAMES_LISTED = 12
 
 
 class Refused(Exception):
-    """Gives up on one part of a definition, whose problem has been recorded."""
+    """Raised to stop checking one part of a definition, once its problem has been recorded."""
 
 
 def tolerant(check: Callable[Arguments, Result]) -> Callable[Arguments, Result | None]:
-    """Makes a refused part None, so that the parts beside it are still checked."""
+    """Wrap a check to return None instead of raising Refused, so that the other parts are still checked."""
 
     @wraps(check)
     def run(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result | None:
@@ -39,14 +39,14 @@ def tolerant(check: Callable[Arguments, Result]) -> Callable[Arguments, Result |
 
 
 def needed(part: Result | None) -> Result:
-    """Gives up, with no further problem, where a part was refused."""
+    """Return the part, or raise Refused if it is None. Its problem has been recorded already."""
     if part is None:
         raise Refused
     return part
 
 
 def shown(value: object) -> str:
-    """A value as a message quotes it: short, and on one line."""
+    """Quote a value for an error message: shortened, and on one line."""
     if isinstance(value, dict | list):
         return "a mapping" if isinstance(value, dict) else "a list"
     text = "null" if value is None else as_text(value)
@@ -61,14 +61,16 @@ def listed(names: Iterable[object]) -> str:
 
 @dataclass
 class Problems:
+    """The problems found so far in one file."""
+
     document: Document
-    #: False for a stored definition.
+    #: True when publishing. False when loading a stored definition, whose problems only mark steps as defective.
     strict: bool
     found: list[Problem] = field(default_factory=list)
 
     @contextmanager
     def defects(self) -> Iterator[list[str]]:
-        """For a stored definition, turns the problems found in the block into reasons in the list."""
+        """For a stored definition, move the problems found in the block into the yielded list, as messages."""
         reasons: list[str] = []
         before = len(self.found)
         yield reasons
@@ -79,6 +81,8 @@ class Problems:
 
 @dataclass(frozen=True)
 class Location:
+    """A key or item in the file, against which problems are recorded."""
+
     problems: Problems
     key_path: KeyPath = ()
 

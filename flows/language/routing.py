@@ -1,4 +1,4 @@
-"""Resolves every route, gives each step its branch, and refuses the graphs that cannot work."""
+"""Resolves every route, finds the branch that each step lies in, and refuses graphs that cannot work."""
 
 from __future__ import annotations
 
@@ -20,12 +20,12 @@ class Router:
     drafts: dict[str, Draft]
     #: The `then` of `abortOn`.
     cleanup: str | None
-    #: Whether a route was lost to a problem, so that what reaches what is not known.
+    #: Whether a problem has hidden a route, so that it is not known which steps can be reached.
     doubtful: bool
     lanes: dict[str, Lane] = field(default_factory=dict)
     #: Steps whose lane is known, and whose own routes are not yet.
     pending: deque[Draft] = field(default_factory=deque)
-    #: Branches wait until the flow around them is traced, so that a clash is blamed on the branch.
+    #: Branches to trace after the flow around them, so that a clash between the two is reported on the branch.
     branches: deque[tuple[Draft, Exit]] = field(default_factory=deque)
 
     def resolve(self) -> None:
@@ -140,7 +140,7 @@ class Router:
             draft.location.refuse("nothing reaches this step. Route to it, or remove it.")
 
     def _refuse_idle_cycles(self) -> None:
-        """A cycle that never calls or waits would spin."""
+        """Refuse a cycle in which no step calls or waits, since it would loop for ever."""
         idle = {
             name for name, draft in self.drafts.items() if draft.is_setter or draft.kind in ("decision", "parallel")
         }
@@ -160,7 +160,7 @@ class Router:
 
 
 def _cycles(graph: dict[str, list[str]]) -> Iterator[list[str]]:
-    """Cycles that share no step, by a depth-first walk."""
+    """Find cycles that share no step with each other, by a depth-first walk."""
     done: set[str] = set()
     trail: dict[str, Iterable[str]] = {}
     for root in graph:

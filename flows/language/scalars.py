@@ -1,4 +1,4 @@
-"""The kinds of single value that the schema is made of. Each refuses in words of its own."""
+"""The scalar types of the schema, such as names and durations, each with its own error messages."""
 
 from __future__ import annotations
 

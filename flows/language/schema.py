@@ -1,4 +1,7 @@
-"""The keys of a definition file. Processes, forms, steps and args are validated one by one, so none hides another."""
+"""The keys of a definition file, as pydantic models.
+
+Processes, forms, steps and args are validated separately, so that a problem in one does not hide those in another.
+"""
 
 from __future__ import annotations
 
@@ -15,7 +18,7 @@ from flows.language.scalars import Label, Name, Names, Period, Scalar, Scalars, 
 class Keys(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, alias_generator=to_camel)
 
-    #: Shown when the mapping as a whole is wrong.
+    #: An example for the error message, when the value is not a mapping or lacks a key.
     example: ClassVar[str] = ""
 
 
@@ -71,7 +74,7 @@ def _group_alone(value: Any) -> Any:
 
 
 class Args(Keys):
-    """What an `end` step takes: nothing."""
+    """The base of every step's args. An `end` step uses it as it is, and so takes no keys."""
 
 
 class RoutedArgs(Args):
@@ -148,7 +151,7 @@ FAILURE_KEYS = ("retry", "onError", "catch", "timeLimit", "breaker", "undo")
 
 
 def _later(model: type[Keys]) -> PlainValidator:
-    """An entry that is validated on its own."""
+    """Accept any entry here, as it is validated separately later. The JSON Schema still describes it as `model`."""
     return PlainValidator(lambda entry: entry, json_schema_input_type=model)
 
 

@@ -1,4 +1,4 @@
-"""Service tasks: their shapes, and what happens when a call fails."""
+"""Compiles service tasks and their failure handling. A task's shape is the key that says what it does."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from flows.language.values import json_value
 from flows.registry import registry
 
 CODE = re.compile(r"-?[0-9]+")
-#: The shapes that each key does something on.
+#: For each of these keys, the shapes that it may be used with.
 DATA_KEYS = {
     "fields": ("delegate", "call", "topic"),
     "produces": ("delegate", "call", "topic"),
@@ -31,7 +31,7 @@ def build_service(draft: Draft, context: Context, common: dict[str, Any]) -> gra
     shape = one_shape(draft, SHAPES)
     refuse_stray_value(draft)
     if shape is None and (draft.doubtful or "value" in draft.args.written):
-        # Its shape was misspelt or left out, which has been reported.
+        # The key that says what the step does is misspelt or missing, and that has been reported.
         raise Refused
     for key, shapes in DATA_KEYS.items():
         if key in draft.args.written and (shape or "call") not in shapes:

@@ -1,4 +1,4 @@
-"""`setField`, `setRelationField`, `clearField` and `set`."""
+"""Compiles the steps that write fields: `setField`, `setRelationField`, `clearField` and `set`."""
 
 from __future__ import annotations
 
@@ -146,7 +146,7 @@ def _check_lifecycle(target: Registration, status: Any, location: Location) -> N
         return
     reachable = [new for moves in target.lifecycle.values() for new in moves]
     if isinstance(status, RowReference):
-        # Only the database knows which name goes with which key.
+        # Skip the check if one side gives a row's name and the other its key: comparing them takes a query.
         if any(isinstance(new, str) != isinstance(status.value, str) for new in reachable):
             return
         status = status.value

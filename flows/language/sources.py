@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from flows.language.document import Document
 
-#: The header of a block of text whose trailing blank lines count.
+#: Matches the header of a YAML block scalar that keeps its trailing blank lines, such as `|+`.
 KEEPS_BLANK_LINES = re.compile(r"[|>]\d?\+")
 
 
@@ -40,7 +40,7 @@ def _line_start(text: str, offset: int) -> int:
 
 
 def _dash(text: str, offset: int) -> tuple[int, int]:
-    """The start of the line with the dash of the item at `offset`, and that dash's indentation."""
+    """Find the dash of the list item at `offset`. Return the start of its line, and its indentation."""
     start = _line_start(text, offset)
     while start and not text[start:offset].lstrip().startswith("-"):
         start, offset = _line_start(text, start - 1), start

@@ -1,4 +1,4 @@
-"""Binds a step of any kind."""
+"""Builds the graph's node for each step, with the builder for its kind."""
 
 from __future__ import annotations
 

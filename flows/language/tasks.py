@@ -1,4 +1,4 @@
-"""User tasks."""
+"""Compiles user tasks."""
 
 from __future__ import annotations
 

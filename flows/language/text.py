@@ -1,4 +1,4 @@
-"""A definition's text, before it is read as YAML."""
+"""Reads a definition's text, checks its size and encoding, and normalises it for the YAML parser."""
 
 from __future__ import annotations
 

@@ -48,7 +48,7 @@ class Checked(Generic[Schema]):
         return [name for name in names if name in self.written]
 
     def lacks(self, why: str) -> None:
-        """Refuses the absence of a key, unless a refused key may have been meant for it."""
+        """Report a missing key, unless another key was refused and may be a misspelling of it."""
         if not self.faulty:
             self.location.refuse(why)
 
@@ -73,7 +73,7 @@ def validate(model: type[Schema], data: Any, location: Location) -> Checked[Sche
                 location.at(*error["loc"]).refuse(_explain(model, error, location))
         sound = {key: value for key, value in data.items() if key not in faulty}
         if model is schema.ProcessKeys and isinstance(trigger := data.get("trigger"), dict):
-            # Every field is checked against the trigger's model, so a fault beside it must not hide it.
+            # Keep the trigger's valid keys. They name the model, which all the other checks need.
             refused = {error["loc"][:2] for error in errors}
             sound["trigger"] = {key: value for key, value in trigger.items() if ("trigger", key) not in refused}
         keys = _partial(model, sound)
@@ -82,7 +82,7 @@ def validate(model: type[Schema], data: Any, location: Location) -> Checked[Sche
 
 @cache
 def keys_of(model: type[Keys]) -> dict[str, str]:
-    """Each key as it is written, with its attribute's name."""
+    """Map each key, as a definition spells it, to the name of its attribute on the model."""
     return {field.alias or name: name for name, field in model.model_fields.items()}
 
 

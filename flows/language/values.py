@@ -30,7 +30,7 @@ def json_value(literal: Any) -> Any:
 
 
 def match_choice(field: Column, literal: Any) -> Any:
-    """The choice with this value, or else with this value, enum name or label in any letter case; or NO_CHOICE."""
+    """Find a choice by its exact value, or else by value, enum name or label in any case. NO_CHOICE if none fits."""
     text = as_text(literal)
     choices = [(getattr(value, "value", value), str(title)) for value, title in field.flatchoices if value is not None]
     for value, _ in choices:
@@ -40,19 +40,19 @@ def match_choice(field: Column, literal: Any) -> Any:
         ((value, as_text(value)) for value, _ in choices),
         _enum_names(field),
         choices,
-        # An enum's default labels are its names, with spaces.
+        # Try labels with underscores for spaces, since an enum's default labels are made from its names.
         ((value, title.replace(" ", "_")) for value, title in choices),
     )
     return next((value for value, spelling in spellings if spelling.casefold() == text.casefold()), NO_CHOICE)
 
 
 def _enum_names(field: Column) -> Iterator[tuple[Any, str]]:
-    """Django keeps only the values and labels of choices, so their enum is looked for beside the model."""
+    """Yield each choice's value and enum name. Django does not keep the enum, so it is looked for near the model."""
     nearby: list[Any] = [field.default.__class__]
     for scope in (*field.model.__mro__, sys.modules.get(field.model.__module__)):
         nearby.extend(getattr(scope, "__dict__", {}).values())
     for enum in nearby:
-        # type() spares lazy objects, which isinstance() would evaluate.
+        # Use type(), because isinstance() would evaluate lazy objects.
         if type(enum) is ChoicesType and enum.choices == field.flatchoices:
             yield from zip(enum.values, enum.names, strict=True)
 
@@ -79,7 +79,7 @@ def field_value(field: Column, literal: Any, location: Location) -> Any:
 
 
 def comparable(field: Column, literal: Any, location: Location) -> Any:
-    """A literal in the type of the field that it is compared with. It need not fit the column."""
+    """Convert a literal to the type of the field that it is compared with. It need not fit the column."""
     try:
         return _converted(stored_as(field), literal)
     except ValidationError as error:

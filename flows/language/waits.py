@@ -1,4 +1,4 @@
-"""Waits: for a time, for a date, or for an event."""
+"""Compiles waits: for a length of time, for a date, or for an event."""
 
 from __future__ import annotations
 

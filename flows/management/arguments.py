@@ -11,7 +11,7 @@ _LARGEST = 2**63 - 1
 
 
 def name(text: str) -> str:
-    """An empty one is most likely an unset shell variable, and must not widen a selection."""
+    """Parse a name. An empty one is refused: it is likely an unset shell variable, and must not match everything."""
     if not text or not text.isprintable():
         raise ArgumentTypeError(f"it must be printable text that is not empty, not {text!r}")
     return text

@@ -26,7 +26,7 @@ _INDENT = "    "
 
 
 def plain(value: object) -> str:
-    """One line in which nothing can drive a terminal: control characters are spelt out."""
+    """Format a value as one line, with control characters escaped so that they cannot affect the terminal."""
     text = " ".join(str(value).split())
     return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
 
@@ -46,7 +46,7 @@ class Column:
     heading: str
     style: str = ""
     is_number: bool = False
-    #: Long text, in the last column. A terminal shows it under its row.
+    #: Whether the column holds long text. It must be the last, and a terminal shows it under its row.
     is_prose: bool = False
 
 
@@ -63,7 +63,7 @@ class Terminal:
             self._stdout.write(plain(message))
 
     def table(self, title: str, columns: Sequence[Column], rows: Iterable[Sequence[object]]) -> None:
-        """Prints nothing if there are no rows."""
+        """Print a table under its title, or nothing if there are no rows."""
         cells = [[plain(cell) for cell in row] for row in rows]
         if not cells:
             return
@@ -78,7 +78,7 @@ class Terminal:
         self._stdout.write("")
 
     def _lines(self, columns: Sequence[Column], rows: list[list[str]]) -> list[str]:
-        """The heading, and one line a row however narrow the terminal, so that a name or a key can be copied."""
+        """Format the heading and one line for each row. Lines never wrap, so that a name or a key can be copied."""
         from rich.table import Table
         from rich.text import Text
 

@@ -1,1 +1,1 @@
-"""A process as an SVG: its shapes, their places on a grid, the lines between them, and what is live on them."""
+"""Draws a process as an SVG: makes its shapes, lays them on a grid, routes the lines, and adds live state."""

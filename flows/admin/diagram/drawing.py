@@ -1,4 +1,4 @@
-"""What the diagram's template is given: the layout, with an instance's path or a version's live counts on it."""
+"""Builds the diagram template's context: the layout, with an instance's path or a version's live counts."""
 
 from __future__ import annotations
 
@@ -89,7 +89,7 @@ def _draw(
         "height": layout.height,
         "shapes": drawn,
         "has_path": moves is not None,
-        # The path taken is drawn last, on top of the lines that it shares a stretch with.
+        # Draw the path taken last, so that it lies on top of the lines that it overlaps.
         "lines": [
             {"line": line, "is_taken": line in taken, "label": _fit(label := ", ".join(line.labels), 17), "hint": label}
             for line in sorted(lines, key=taken.__contains__)
@@ -126,7 +126,7 @@ def _step(shape: Shape, badges: list[Badge], *, is_paused: bool, is_open: bool) 
 
 
 def _fit(text: str, room: int) -> str:
-    """SVG does not clip text, so it is cut here. The whole of it is in the tooltip."""
+    """Shorten text to `room` characters, since SVG does not clip it. The tooltip shows it in full."""
     used = 0
     for index, character in enumerate(text):
         used += 2 if unicodedata.east_asian_width(character) in "WF" else 1

@@ -1,4 +1,4 @@
-"""Turns the grid into pixels, and finds each line a way that crosses no shape."""
+"""Turns grid cells into pixels, and routes each line so that it crosses no shape."""
 
 from __future__ import annotations
 
@@ -61,12 +61,12 @@ def _centre(shape: Shape) -> int:
 
 
 class _Router:
-    """Lines share a stretch only when they go to the same shape, so a merged line is never ambiguous."""
+    """Routes the lines. Two overlap only if they go to the same shape, so a merged line is never ambiguous."""
 
     def __init__(self, found: list[Shape], tops: list[int]) -> None:
         self.tops, self.rightmost = tops, 0
         self.filled = {(shape.column, shape.row) for shape in found}
-        #: The shape that the line through a cell goes to.
+        #: For each cell that a line passes through, that line's target.
         self.bound_for: dict[Point, Shape] = {}
         self.lanes: dict[int, dict[Shape, int]] = defaultdict(dict)
         self.tracks: dict[int, dict[Shape, int]] = defaultdict(dict)
@@ -75,7 +75,7 @@ class _Router:
         ahead = [line for line in source.lines if line.kind == "main" and not line.is_loop]
         ahead.sort(key=lambda line: (abs(line.target.column - source.column), line.target.row))
         down = next((line for line in ahead[:1] if self._leaves_below(line)), None)
-        # The line that goes farthest leaves highest, so that they do not cross.
+        # The line that goes farthest leaves the shape highest, so that the lines do not cross.
         sideways = sorted((line for line in source.lines if line is not down), key=lambda line: -line.target.column)
         labelled = sum(bool(line.labels) for line in sideways)
         pitch = min(16, (source.height - 16) // max(labelled - 1, 1))
@@ -112,7 +112,7 @@ class _Router:
         line.path = _rounded(points)
 
     def _arrival(self, x: int, target: Shape) -> list[Point]:
-        """Along the gap above the target's row, and down into it."""
+        """The last points of a line: along the gap above the target's row, then down into the target."""
         end = _centre(target), target.y
         if x == end[0]:
             return [end]

@@ -25,7 +25,7 @@ def _onward(shape: Shape) -> list[Line]:
 
 
 def _in_order(shapes: list[Shape]) -> list[Shape]:
-    """Every shape after those that lead to it. The lines that prevent this are marked as loops."""
+    """Sort the shapes topologically, and mark each line that closes a cycle as a loop."""
     finished: list[Shape] = []
     is_open: dict[Shape, bool] = {}
     for root in shapes:
@@ -66,7 +66,7 @@ def _assign_columns(ordered: list[Shape]) -> None:
     taken: dict[int, set[int]] = defaultdict(set)
 
     def lay(head: Shape, least: int) -> list[Shape]:
-        """One straight run of shapes, in the first column that has room for it and for the line into it."""
+        """Put the chain of shapes from `head` in the first column with room for it and for the line into it."""
         run = [head]
         while free := [line.target for line in _onward(run[-1]) if line.kind == "main" and line.target.column < 0]:
             run.append(max(free, key=depth.__getitem__))
@@ -84,7 +84,7 @@ def _assign_columns(ordered: list[Shape]) -> None:
         waiting = deque([(head, least)])
         while waiting:
             head, least = waiting.popleft()
-            # From the bottom up, so that an earlier branch goes around the later ones.
+            # Lay out the branches from the bottom up, so that an earlier branch goes around the later ones.
             for shape in reversed(lay(head, least)) if head.column < 0 else ():
                 for line in _onward(shape):
                     (waiting if line.kind == "main" else apart).append((line.target, shape.column + 1))
@@ -93,6 +93,6 @@ def _assign_columns(ordered: list[Shape]) -> None:
     spread(start, 0)
     for head, least in apart:
         spread(head, least)
-    # A stored definition whose steps are damaged may have some that nothing reaches.
+    # Lay out any shapes that nothing leads to. A stored definition with defective steps may have some.
     for shape in ordered:
         spread(shape, 1)

@@ -1,4 +1,4 @@
-"""What each step says of itself in the diagram."""
+"""The text and the icon on each step of the diagram."""
 
 from __future__ import annotations
 
@@ -47,7 +47,7 @@ def summary(step: graph.Node) -> tuple[str, str]:
 
 
 def policy(step: graph.Node) -> list[tuple[str, str]]:
-    """A line for each way that the step prepares for failure, with the key that it comes from."""
+    """One line of text for each of the step's failure settings, with the key that sets it."""
     if not isinstance(step, graph.Call):
         return []
     failure, lines = step.failure, []

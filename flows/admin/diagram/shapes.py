@@ -1,4 +1,4 @@
-"""The steps and routes of a process, with the start, the joins and the ends that it only implies."""
+"""Turns a process into shapes and lines, and adds shapes for its implicit start, joins and ends."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from flows.language.graph import Edge, Node, Process
 
-#: As the history records a move: the step, the outlet and the target.
+#: A move as the history records it: the step, the outlet and the target.
 Move = tuple[str, str, str]
 START: Move = ("", "start", "")
 
@@ -20,7 +20,7 @@ class Shape:
     kind: str
     step: Node | None = None
     lines: list[Line] = field(default_factory=list)
-    #: An end that hangs under this shape, in its cell, and takes no row of its own.
+    #: An end shape that is drawn under this one, in the same cell, so that it needs no row of its own.
     under: Shape | None = None
     row: int = 1
     column: int = -1
@@ -47,7 +47,7 @@ class Line:
 
 
 def of(process: Process) -> list[Shape]:
-    """The start comes first."""
+    """Build the process's shapes, with the start shape first."""
     start = Shape("start", row=0)
     steps = {name: Shape("step", step) for name, step in process.steps.items()}
     joins = {name: Shape("join") for name, step in process.steps.items() if _forks(step)}

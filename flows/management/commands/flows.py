@@ -16,7 +16,7 @@ from flows.management.terminal import Terminal, plain
 
 class Command(BaseCommand):
     help = "Publish and check definitions, see what is stuck and why, and act on it."
-    # Not the check of every app's files: one that is broken must not keep an operator from what is published.
+    # Run only the set-up checks, so that a broken definition file cannot stop an operator from using the command.
     requires_system_checks = [SETUP]
 
     def add_arguments(self, parser: CommandParser) -> None:
@@ -24,7 +24,7 @@ class Command(BaseCommand):
         for name, subcommand in SUBCOMMANDS.items():
             own = choices.add_parser(name, help=subcommand.help, description=subcommand.help, allow_abbrev=False)
             subcommand.add_arguments(own)
-            # Django's own options, which people type last.
+            # Accept Django's own options after the subcommand too, which is where people type them.
             own.add_argument("-v", "--verbosity", type=int, choices=range(4), default=SUPPRESS, help=SUPPRESS)
             for option in ("--settings", "--pythonpath"):
                 own.add_argument(option, default=SUPPRESS, help=SUPPRESS)
@@ -36,7 +36,8 @@ class Command(BaseCommand):
             super().run_from_argv(argv)
             sys.stdout.flush()
         except BrokenPipeError:
-            # The reader has left, as `head` does. Python would fail again when it flushes at exit.
+            # The pipe's reader has gone, as with `head`. Discard the rest, or Python fails again when it flushes at
+            # exit.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             sys.exit(1)
 
@@ -51,7 +52,7 @@ class Command(BaseCommand):
                 SUBCOMMANDS[options["subcommand"]].run(Namespace(**options), terminal)
         except EngineError as error:
             lines = f"{error.message} (code {error.code})".splitlines()
-            # A client of the API is not shown the database's own words. Whoever runs manage.py needs them.
+            # Add the database's own message. It is hidden from API clients, but whoever runs manage.py needs it.
             if isinstance(error.__cause__, DatabaseError):
                 lines.append(f"The database said: {error.__cause__}")
                 lines.append("If flows is newly installed or upgraded, run `manage.py migrate`.")

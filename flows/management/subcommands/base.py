@@ -11,7 +11,7 @@ class Subcommand:
     runs_checks = True
 
     def add_arguments(self, parser: ArgumentParser) -> None:
-        """By default it has none of its own."""
+        """Add the subcommand's own options. By default there are none."""
 
     def run(self, options: Namespace, terminal: Terminal) -> None:
         raise NotImplementedError

@@ -21,7 +21,7 @@ def add_files(parser: ArgumentParser) -> None:
 
 
 def read_files(paths: list[Path], terminal: Terminal) -> list[files.DefinitionFile]:
-    """Reads them, and prints each problem in the form that editors follow."""
+    """Read definition files, and print each problem as `file:line:column`, which editors can jump to."""
     found = files.read(list({path.resolve(): path for path in paths}.values()) or None)
     for file in found:
         for problem in file.problems:

@@ -120,7 +120,7 @@ def _verdict(found: health.Health) -> str:
 
 
 def _show_delays(found: health.Health, terminal: Terminal) -> None:
-    """What a restart of the workers would not mend."""
+    """Print the delays that restarting the workers would not fix: locked records and unfetched external tasks."""
     if found.oldest_blocked >= 1:
         terminal.say(f"A step has waited {_span(found.oldest_blocked)} for a record that is locked.")
     if found.unfetched:
