@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from flows.engine.step import Step as Step
+    from flows.engine.attempts.step import Step as Step
     from flows.exceptions import BusinessError as BusinessError
     from flows.exceptions import DefinitionError as DefinitionError
     from flows.exceptions import PermanentError as PermanentError
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
     from flows.registry import gate as gate
 
 _HOMES = {
-    "flows.engine.step": ["Step"],
+    "flows.engine.attempts.step": ["Step"],
     "flows.exceptions": ["BusinessError", "DefinitionError", "PermanentError", "RetryAfter"],
     "flows.hooks": ["register"],
     "flows.operations.controls": ["close_breaker", "pause", "resume"],

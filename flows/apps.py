@@ -16,8 +16,10 @@ class FlowsConfig(AppConfig):
     default_auto_field = "django.db.models.BigAutoField"
 
     def ready(self) -> None:
+        from flows import notify
         from flows.worker import wiring
 
+        notify.connect()
         autodiscover_modules("flows")
         import_module("flows.checks")
         # Without it, a system check says what to add.

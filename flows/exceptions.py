@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass
 from datetime import timedelta
 from typing import Any
 
-from errorcodes import Code, EngineError
+from errorcodes import Code, EngineError, is_conflict
 
 
 class BusinessError(EngineError):
@@ -60,6 +60,18 @@ class Conflict(EngineError):
     """A refusal that follows from the state of things, and not from the request itself."""
 
     http_status = 409
+
+
+def is_refusal(error: BaseException) -> bool:
+    """Whether the state of things, or a gate, said no. Whoever asked is told, and no incident is opened."""
+    return isinstance(error, EngineError) and (
+        isinstance(error, Conflict) or "_is_refusal" in vars(error) or is_conflict(error)
+    )
+
+
+def mark_as_refusal(error: EngineError) -> None:
+    """Have a gate's own error treated as a Conflict. It keeps its class and its code."""
+    vars(error).update(_is_refusal=True, http_status=Conflict.http_status)
 
 
 class ClaimLost(Conflict):

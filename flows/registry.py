@@ -11,6 +11,8 @@ from typing import Any, TypeVar, overload
 from django.core.exceptions import FieldDoesNotExist, ImproperlyConfigured
 from django.db.models import Field, Model
 
+from flows.keys import key_text
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 Gate = Callable[[Any], object]
 
@@ -35,7 +37,7 @@ class Registration:
         key = getattr(row, self.model._meta.pk.attname)
         if key is None and row._meta.pk.one_to_one and row._meta.parents:
             key = row.pk
-        return None if key is None or hasattr(key, "resolve_expression") else str(self.model._meta.pk.to_python(key))
+        return None if key is None or hasattr(key, "resolve_expression") else key_text(self.model, key)
 
     @cached_property
     def protected(self) -> tuple[str, ...]:

@@ -14,13 +14,14 @@ from django.conf import settings
 from django.db.models import DateTimeField, F, Model
 from django.test import TestCase
 
-from flows.engine import attempts, breakers
+from flows.db import clock
+from flows.db.primary import alias, connection
+from flows.db.transactions import Relay
 from flows.engine.advance import advance as advance_batch
-from flows.engine.claims import Claim
-from flows.engine.transactions import Relay
-from flows.language.graph import Call, Compensate, ExternalCall
-from flows.models import Breaker, HistoryEntry, Incident, ProcessDefinition, ProcessInstance, Token, UserTask, clock
-from flows.models.base import alias, connection
+from flows.engine.attempts import attempt as attempts
+from flows.engine.calls import breakers
+from flows.engine.calls.claims import Claim
+from flows.models import Breaker, HistoryEntry, Incident, ProcessDefinition, ProcessInstance, Token, UserTask
 from flows.models.history import Kind
 from flows.worker import wakeups
 
@@ -65,18 +66,18 @@ def failing(
     _check_is_call(step, process)
     planned, by_instance = PlannedFailures(), dict[int, int]()
 
-    def rehearse(claim: Claim) -> None:
+    def fail(claim: Claim) -> None:
         made = by_instance.get(claim.instance.pk, 0)
         if claim.call.name == step and process in (None, claim.process.name) and (times is None or made < times):
             by_instance[claim.instance.pk] = made + 1
             planned.count += 1
             raise error or RuntimeError(f"The test made {step} fail.")
 
-    attempts.rehearsals.append(rehearse)
+    attempts.test_hooks.append(fail)
     try:
         yield planned
     finally:
-        attempts.rehearsals.remove(rehearse)
+        attempts.test_hooks.remove(fail)
 
 
 def path_of(subject: Model) -> list[str]:
@@ -149,7 +150,7 @@ def _check_is_call(step: str, process: str | None) -> None:
         name
         for definition in definitions
         for name, node in definition.graph.steps.items()
-        if isinstance(node, Call | Compensate) and not isinstance(node, ExternalCall)
+        if (node.is_call or node.makes_undo_calls) and not node.is_external
     }
     if step not in calls:
         nearest = difflib.get_close_matches(step, calls, 1)

@@ -36,6 +36,6 @@ urlpatterns = [
     path("health/", monitoring.Health.as_view(), name="health"),
     path("overview/", monitoring.Overview.as_view(), name="overview"),
     path("metrics/", monitoring.Metrics.as_view(), name="metrics"),
-    path("engine-rest/", include("flows.external.urls")),
+    path("engine-rest/", include("flows.camunda.urls")),
     re_path("", NoSuchAddress.as_view()),
 ]

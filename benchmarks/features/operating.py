@@ -18,8 +18,9 @@ from django.test import override_settings
 import flows
 from benchmarks.features.bench import Bench, analyze, milliseconds, show
 from benchmarks.seed import seed
-from flows.models import Incident, ProcessInstance, Token, bulk, clock
-from flows.operations import upkeep
+from flows.db import bulk, clock
+from flows.models import Incident, ProcessInstance, Token
+from flows.operations import maintenance
 from flows.testing import advance
 from tests.servers import qcluster
 from tests.shop.models import Invoice
@@ -96,7 +97,7 @@ def pruning(bench: Bench) -> None:
         advance()
         analyze()
         with override_settings(FLOWS={"KEEP": timedelta(microseconds=1)}):
-            show(f"prune {size:,} instances", milliseconds(upkeep.prune))
+            show(f"prune {size:,} instances", milliseconds(maintenance.prune))
         assert not ProcessInstance.objects.exists()
 
 

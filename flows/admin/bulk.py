@@ -18,9 +18,10 @@ from flows.admin.actions import ACTIONS, Action
 from flows.admin.base import Visit
 from flows.admin.paging import LARGEST_ID, number
 from flows.admin.selection import BadSelection, Selection, refusing_bad_selections
-from flows.models import ProcessInstance, clock
+from flows.db import clock
+from flows.models import ProcessInstance
 from flows.operations.actions import once_per_instance
-from flows.operations.base import REASON_LENGTH, Progress, Report
+from flows.operations.base import REASON_LENGTH, Progress, Result
 from flows.operations.permissions import VIEW_INCIDENTS, VIEW_INSTANCES
 
 _SHOWN = 5
@@ -91,14 +92,14 @@ def act(visit: Visit) -> HttpResponse:
 def _carry_out(visit: Visit, action: Action, selection: Selection, form: Confirmation) -> HttpResponse:
     rows = once_per_instance(action.does, form.rows(selection))
 
-    def operate(progress: Progress) -> Report:
+    def operate(progress: Progress) -> Result:
         return action.does.run(rows, by=visit.user, reason=form.cleaned_data["reason"], progress=progress)
 
     return apply(visit, rows, form.cleaned_data["count"], operate, action.outcome)
 
 
 def apply(
-    visit: Visit, rows: QuerySet[Any], counted: int, operate: Callable[[Progress], Report], outcome: Any
+    visit: Visit, rows: QuerySet[Any], counted: int, operate: Callable[[Progress], Result], outcome: Any
 ) -> HttpResponse:
     matching = rows.count()
     if matching > counted:
@@ -122,7 +123,7 @@ def ask_again(visit: Visit) -> HttpResponse:
     return HttpResponseRedirect(visit.request.get_full_path())
 
 
-def tell(visit: Visit, report: Report, outcome: Any) -> None:
+def tell(visit: Visit, report: Result, outcome: Any) -> None:
     if report.done:
         visit.say(outcome % {"count": report.done, "number": number(report.done)})
     for why, count in report.skipped.most_common():

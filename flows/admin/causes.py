@@ -11,7 +11,8 @@ from django.utils.translation import gettext as _
 
 from flows.admin import actions, lists
 from flows.admin.selection import Selection
-from flows.models import Incident, Token, clock
+from flows.db import clock
+from flows.models import Incident, Token
 from flows.models.incidents import IncidentQuerySet
 from flows.operations.selection import OF_UNFINISHED_INSTANCE
 

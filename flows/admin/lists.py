@@ -51,7 +51,9 @@ RETRYING = Listing(
     title=_("Retrying"),
     about=_("These have failed at least once, and will be tried again by themselves."),
     empty=_("Nothing is retrying."),
-    rows=lambda where: selection.tokens(where, Token.objects.filter(spent__gt=0).exclude(state=Token.State.STALLED)),
+    rows=lambda where: selection.tokens(
+        where, Token.objects.filter(attempts_used__gt=0).exclude(state=Token.State.STALLED)
+    ),
     actions=actions.for_state(Token.State.RETRYING),
     tone="retrying",
 )

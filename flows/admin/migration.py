@@ -16,7 +16,7 @@ from flows.admin import bulk
 from flows.admin.base import Visit
 from flows.admin.selection import BadSelection, Selection, refusing_bad_selections
 from flows.models import ProcessDefinition, ProcessInstance, Token
-from flows.models.base import NAME_LENGTH
+from flows.models.fields import NAME_LENGTH
 from flows.operations import migration
 from flows.operations.actions import migration_targets
 from flows.operations.base import Progress
@@ -73,7 +73,7 @@ def migrate(visit: Visit) -> HttpResponse:
     if form.is_valid():
         rows, given = form.rows(selection), form.cleaned_data
 
-        def operate(progress: Progress | None = None, *, dry_run: bool = False) -> migration.MigrationReport:
+        def operate(progress: Progress | None = None, *, dry_run: bool = False) -> migration.MigrationResult:
             options = {"version": given["version"], "steps": form.renames, "reason": given["reason"]}
             return migration.migrate(rows, dry_run=dry_run, by=visit.user, progress=progress, **options)
 
@@ -106,7 +106,7 @@ def migrate(visit: Visit) -> HttpResponse:
     )
 
 
-def _rehearsal(report: migration.MigrationReport) -> dict[str, Any]:
+def _rehearsal(report: migration.MigrationResult) -> dict[str, Any]:
     examples = defaultdict(list)
     for pk, why in report.refused.items():
         examples[why].append(pk)

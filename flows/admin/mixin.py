@@ -15,10 +15,10 @@ from django.utils.translation import gettext_lazy as _
 from errorcodes import coded
 from flows.admin import locking, positions, record_flows, starting
 from flows.admin.base import ModelAdmin, Visit
+from flows.db.primary import atomic
 from flows.exceptions import DeleteRefused
 from flows.hooks.deletes import refusal
 from flows.models import ProcessInstance
-from flows.models.base import atomic
 from flows.operations.permissions import RETRY, START, VIEW_INCIDENTS, VIEW_INSTANCES
 
 if TYPE_CHECKING:

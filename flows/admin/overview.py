@@ -14,7 +14,8 @@ from flows.admin import causes, lists, trouble
 from flows.admin.base import VIEW_ANY, Visit
 from flows.admin.selection import Selection
 from flows.admin.wording import span
-from flows.models import Breaker, Pause, ProcessDefinition, clock
+from flows.db import clock
+from flows.models import Breaker, Pause, ProcessDefinition
 from flows.models.instances import Activity
 from flows.operations import health, overview
 from flows.operations.permissions import VIEW_INCIDENTS, VIEW_INSTANCES

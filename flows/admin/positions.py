@@ -11,11 +11,11 @@ from django.utils.translation import gettext as _
 
 from flows.admin import actions, causes, lists
 from flows.admin.base import Visit
-from flows.language.graph import EventWait, Fork, HumanTask, Node, TimedWait
+from flows.language.graph import EventWait, Node, TimedWait
 from flows.models import Incident, ProcessInstance, Token, UserTask
-from flows.models.tokens import TokenState
 from flows.operations.actions import RERUN, for_path
 from flows.operations.selection import Filter
+from flows.state import TokenState
 
 #: The colour of each token state, as a CSS class name.
 TONES: dict[str, str] = {
@@ -53,7 +53,7 @@ def of(visit: Visit, instances: Sequence[ProcessInstance]) -> dict[int, list[Pos
     found = defaultdict(list)
     for token in tokens.order_by("pk"):
         step = graphs[token.instance_id].steps.get(token.step)
-        if isinstance(step, Fork) and token.state == TokenState.WAITING:
+        if step and step.is_join and token.state == TokenState.WAITING:
             continue
         position = Position(
             token=token, tone=TONES[token.state], incident_id=incidents.get(token.visit), task=tasks.get(token.visit)
@@ -93,10 +93,13 @@ def _awaited(position: Position, step: Node | None) -> str:
         return _("Offered on the topic “%s”.") % position.token.topic
     if position.token.state != TokenState.WAITING:
         return ""
-    if isinstance(step, HumanTask) and position.task:
+    if step and step.opens_task and position.task:
         if person := position.task.assignee or position.task.group:
             return _("Waiting for %s.") % person
         return _("Its assignee has been deleted, so only a superuser can complete the task.")
-    if isinstance(step, EventWait):
-        return _("Waiting for %s.") % f"{step.event}: {step.source.model.__name__}"
-    return _("Waiting for its timer.") if isinstance(step, TimedWait) else ""
+    match step:
+        case EventWait():
+            return _("Waiting for %s.") % f"{step.event}: {step.source.model.__name__}"
+        case TimedWait():
+            return _("Waiting for its timer.")
+    return ""

@@ -15,10 +15,10 @@ from django.utils.text import capfirst
 from django.utils.translation import gettext_lazy as _
 
 from flows.admin.selection import STATES
-from flows.language.graph import Notify
+from flows.db.primary import connection
+from flows.keys import key_of
 from flows.models import ProcessDefinition, ProcessInstance
-from flows.models.base import connection
-from flows.models.instances import InstanceQuerySet, key_of
+from flows.models.instances import InstanceQuerySet
 from flows.registry import labels_of, registry
 
 _LATEST = "_flows_latest"
@@ -93,11 +93,5 @@ def written_fields(request: HttpRequest, model: type[Model], *, adding: bool) ->
 
 
 def _set_by_processes() -> set[Field[Any, Any]]:
-    written: set[Field[Any, Any]] = set()
-    for definition in ProcessDefinition.objects.current():
-        for step in definition.graph.steps.values():
-            if setter := getattr(step, "setter", None):
-                written.update(setter.values)
-            if isinstance(step, Notify) and step.outcome:
-                written.add(step.outcome)
-    return written
+    steps = (step for definition in ProcessDefinition.objects.current() for step in definition.graph.steps.values())
+    return {field for step in steps for field in step.written_fields}

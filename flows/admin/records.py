@@ -13,9 +13,9 @@ from django.urls import NoReverseMatch, reverse
 from django.utils.text import capfirst
 
 from flows.admin.base import ModelAdmin, Visit
+from flows.db.primary import rows_of
+from flows.keys import key_of
 from flows.models import ProcessInstance
-from flows.models.base import rows_of
-from flows.models.instances import key_of
 from flows.operations import permissions
 from flows.operations.records import for_naming, name_of, plainly_keyed
 from flows.registry import concrete, registry

@@ -16,9 +16,10 @@ from django.utils.translation import gettext_lazy
 from flows.admin import lists, records
 from flows.admin.base import Visit
 from flows.admin.paging import LARGEST_ID
+from flows.db import clock
 from flows.exceptions import InvalidInput
-from flows.models import Incident, ProcessInstance, Token, clock
-from flows.models.base import NAME_LENGTH
+from flows.models import Incident, ProcessInstance, Token
+from flows.models.fields import NAME_LENGTH
 from flows.models.instances import Activity
 from flows.operations import actions
 from flows.operations.selection import Filter

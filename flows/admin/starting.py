@@ -17,11 +17,11 @@ from errorcodes import EngineError
 from flows.admin import bulk, record_flows
 from flows.admin.base import Visit
 from flows.admin.paging import LARGEST_ID, number
+from flows.db.primary import atomic
 from flows.models import ProcessDefinition, ProcessInstance
-from flows.models.base import atomic
 from flows.models.instances import LIVE
 from flows.operations import definitions, starting
-from flows.operations.base import Report
+from flows.operations.base import Result
 from flows.operations.permissions import START
 
 _OUTCOME = ngettext_lazy("Queued %(number)s start.", "Queued %(number)s starts.", "count")
@@ -88,7 +88,7 @@ def _start(
                 Q(state__in=LIVE) | Q(pk__gt=newest), process=process
             )
             busy = record_flows.having(records.model._base_manager.all(), running)
-            report = Report(starting.start_many(process, records.exclude(pk__in=busy.values("pk")), by=visit.user))
+            report = Result(starting.start_many(process, records.exclude(pk__in=busy.values("pk")), by=visit.user))
     except EngineError as error:
         visit.say_refused(error)
         return None

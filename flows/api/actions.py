@@ -16,7 +16,7 @@ from flows.api.views import FlowView, operation
 from flows.models import Incident, ProcessInstance
 from flows.operations import actions
 from flows.operations.actions import Action
-from flows.operations.base import REASON_LENGTH, Report
+from flows.operations.base import REASON_LENGTH, Result
 
 _DESCRIPTIONS = {
     actions.RETRY: "Queue the failed step now.",
@@ -62,7 +62,7 @@ class IncidentSelection(Deliberate, filters.IncidentFilter):
     pass
 
 
-def skips_of(report: Report) -> dict[str, Any]:
+def skips_of(report: Result) -> dict[str, Any]:
     reasons = [{"reason": reason, "count": count} for reason, count in report.skipped.most_common()]
     return {"skipped": report.skipped.total(), "reasons": reasons}
 

@@ -12,7 +12,7 @@ from django.http import QueryDict
 from drf_spectacular.utils import extend_schema_field, inline_serializer
 from rest_framework import ISO_8601, serializers
 
-from flows.models.base import NAME_LENGTH
+from flows.models.fields import NAME_LENGTH
 
 LARGEST = BigIntegerField.MAX_BIGINT
 

@@ -12,7 +12,8 @@ from django.db.models import Count, Sum
 from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 
-from flows.models import Incident, Pause, Tally, Token, clock
+from flows.db import clock
+from flows.models import AttemptStatistic, Incident, Pause, Token
 from flows.models.history import DURATION_BUCKETS
 from flows.models.instances import Activity
 from flows.operations.controls import breaker_statuses
@@ -40,7 +41,7 @@ def _attempts() -> Iterator[Metric]:
     buckets: dict[tuple[str, str], list[int]] = defaultdict(lambda: [0] * (len(DURATION_BUCKETS) + 1))
     seconds: dict[tuple[str, str], float] = defaultdict(float)
     # Read all totals in one statement. Between two, rows could be merged, and a counter would seem to fall.
-    totals = Tally.objects.values_list("process", "step", "outcome", "code", "bucket")
+    totals = AttemptStatistic.objects.values_list("process", "step", "outcome", "code", "bucket")
     for process, step, outcome, code, bucket, count, spent in totals.annotate(Sum("count"), Sum("seconds")):
         attempts[process, step, outcome, "" if code is None else str(code)] += count
         buckets[process, step][bucket] += count

@@ -32,7 +32,7 @@ class MigrationRefusalSerializer(fields.Output):
     reason = serializers.CharField()
 
 
-class MigrationReportSerializer(Skips):
+class MigrationResultSerializer(Skips):
     dry_run = serializers.BooleanField()
     moved = serializers.IntegerField(help_text="How many were moved, or in a dry run would be.")
     refused = MigrationRefusalSerializer(many=True, help_text=f"The first {MOST_REFUSALS} that cannot move.")
@@ -43,11 +43,11 @@ class MigrationView(FlowView):
         report = migrate(targets, by=self.request.user, **body)
         refused = [{"instance": pk, "reason": reason} for pk, reason in islice(report.refused.items(), MOST_REFUSALS)]
         shown = {"dry_run": body["dry_run"], "moved": report.done, "refused": refused, **skips_of(report)}
-        return self.show(MigrationReportSerializer, shown)
+        return self.show(MigrationResultSerializer, shown)
 
 
 class MigrateOne(MigrationView):
-    @operation("instances_migrate", needs=[MIGRATE], body=MigrationSerializer, returns=MigrationReportSerializer)
+    @operation("instances_migrate", needs=[MIGRATE], body=MigrationSerializer, returns=MigrationResultSerializer)
     def post(self, request: Request, id: int, body: Mapping[str, Any]) -> Response:
         """Move an instance to a newer version. A refusal is a 409, but a dry run reports it."""
         instance = self.find(ProcessInstance.objects.all(), id)
@@ -60,7 +60,7 @@ class MigrateMatching(MigrationView):
         needs=[MIGRATE],
         query=InstanceSelection,
         body=MigrationSerializer,
-        returns=MigrationReportSerializer,
+        returns=MigrationResultSerializer,
     )
     def post(self, request: Request, query: filters.Given, body: Mapping[str, Any]) -> Response:
         """Move the matching instances to a newer version."""

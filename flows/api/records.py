@@ -12,8 +12,9 @@ from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
 from flows.api.fields import Output
+from flows.db.primary import rows_of
+from flows.keys import key_of
 from flows.models import ProcessInstance
-from flows.models.base import rows_of
 from flows.operations.permissions import may_view
 from flows.operations.records import for_naming, name_of, plainly_keyed
 from flows.registry import registry
@@ -43,7 +44,7 @@ class VisibleRecords:
             if instance.record_model and self.allows(instance):
                 keys[instance.record_model].add(instance.record_key)
         return {
-            (label, str(record.pk)): name_of(record)
+            (label, key_of(record)): name_of(record)
             for label, wanted in keys.items()
             for record in for_naming(rows_of(registry.models[label].model)).filter(pk__in=wanted)
         }

@@ -9,7 +9,7 @@ from django.apps import apps
 from django.core.checks import CheckMessage, Error, Warning
 from django.db import router
 
-from flows.models.base import alias, connection
+from flows.db.primary import alias, connection
 from flows.registry import registry
 
 #: psycopg's IsolationLevel.READ_COMMITTED. The stricter levels have higher numbers.

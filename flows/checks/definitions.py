@@ -31,9 +31,7 @@ def shipped_files() -> Iterator[CheckMessage]:
 
 def broken_links(process: Process) -> Iterator[tuple[Notify, str, str]]:
     """Yield the step, a message and a hint for each link in a mail that has no page to lead to."""
-    for step in process.steps.values():
-        if not isinstance(step, Notify):
-            continue
+    for step in process.steps_of(Notify).values():
         parts = (*step.subject, *step.body, *(step.html or ()))
         place = f"{step.name} of {process.name}"
         if Link.INBOX in parts and not _reverses("admin:flows_usertask_changelist"):

@@ -6,57 +6,34 @@ Locks go record, instance, token. A worker's batch takes them in any order, beca
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
-from functools import cached_property, lru_cache
+from collections.abc import Collection, Iterable
 from typing import Any
 
 from django.db.models import Model, QuerySet
 
 from flows import signals
-from flows.engine import picks
-from flows.engine.claims import Claim
-from flows.engine.happenings import Happening
-from flows.engine.holds import Holds
-from flows.engine.journal import Journal
+from flows.db import bulk, claim_queries
+from flows.engine.context import BatchContext
 from flows.engine.run import Run
-from flows.engine.settings import Settings
 from flows.engine.steps import waits
-from flows.language.graph import Defective, EventWait, Fork, HumanTask, Process
-from flows.models import ProcessInstance, Token, bulk, clock
+from flows.language.graph import Process
+from flows.models import ProcessInstance, Token
 from flows.models.definitions import graph_of
 from flows.records import snapshots
-from flows.records.rows import Rows
+from flows.records.events import RecordEvent
 from flows.registry import registry
 
 _STATE_COLUMNS = ("state", "activity", "ended_at")
 _CONTENT_COLUMNS = (*_STATE_COLUMNS, "definition_id", "vars", "memory")
 
 
-class Batch:
+class Batch(BatchContext):
     def __init__(self, *, in_worker: bool = False, room: int = 0, actor: str = "") -> None:
-        self.now = clock.now()
-        self.in_worker = in_worker
-        #: How many more calls it may claim.
-        self.room = room
-        #: The topics whose external calls it may claim, each with the seconds that the lock lasts.
-        self.topics: Mapping[str, float] = {}
-        self.rows = Rows(wait=not in_worker)
-        self.journal = Journal(self.now, actor)
+        super().__init__(in_worker=in_worker, room=room, actor=actor)
         self.runs: dict[int, Run] = {}
-        self.claims: list[Claim] = []
-        self.happenings: list[Happening] = []
-        self.dropped: list[int] = []
         self._states: dict[int, tuple[str, str]] = {}
         self._loaded: dict[int, dict[str, Any]] = {}
         self._records: set[tuple[str, str]] = set()
-
-    @cached_property
-    def settings(self) -> Settings:
-        return Settings.read()
-
-    @cached_property
-    def holds(self) -> Holds:
-        return Holds(self.now)
 
     def lock(self, ids: Collection[int], *, with_records: bool) -> list[Run]:
         """Wait for these instances, and hold them with all their tokens."""
@@ -64,7 +41,7 @@ class Batch:
             return []
         if with_records:
             self._lock_records(ProcessInstance.objects.filter(pk__in=ids).values_list("record_model", "record_key"))
-        locked, tokens = picks.instances(ids), picks.tokens_of(ids)
+        locked, tokens = claim_queries.instances(ids), claim_queries.tokens_of(ids)
         runs = [self._add(instance, graph_of(digest), tokens[instance.pk]) for instance, digest in locked]
         for run in runs:
             waits.take_in_events(run)
@@ -72,9 +49,9 @@ class Batch:
 
     def take(self, tokens: QuerySet[Token], limit: int) -> list[Run]:
         """Hold the instances of the first tokens that nobody else holds."""
-        return self.admit(picks.first_of(tokens, limit))
+        return self.admit(claim_queries.first_of(tokens, limit))
 
-    def admit(self, picked: Iterable[picks.Pick]) -> list[Run]:
+    def admit(self, picked: Iterable[claim_queries.Locked]) -> list[Run]:
         """It admits one instance for each record, and leaves the others for the next batch."""
         runs = []
         for token, instance, digest in picked:
@@ -84,9 +61,9 @@ class Batch:
                     self._records.add(record)
                 runs.append(self._add(instance, graph_of(digest), [token]))
         if branching := [
-            run for run in runs if run.tokens[0].state == Token.State.EVENT or has_several_tokens(run.process)
+            run for run in runs if run.tokens[0].state == Token.State.EVENT or run.process.has_several_tokens
         ]:
-            tokens_by_instance = picks.tokens_of([run.instance.pk for run in branching])
+            tokens_by_instance = claim_queries.tokens_of([run.instance.pk for run in branching])
             for run in branching:
                 run.tokens = tokens_by_instance[run.instance.pk]
                 self._note_loaded(run.tokens)
@@ -95,12 +72,12 @@ class Batch:
 
     def attach_records(self, runs: list[Run]) -> list[Run]:
         """Give each run its locked record, or None if that is deleted. Returns those that nobody else holds."""
-        stored = [run for run in runs if run.process.record and not run.recall("snapshot")]
+        stored = [run for run in runs if run.process.record and not run.memory.get("snapshot")]
         found = self._lock_records((run.instance.record_model, run.instance.record_key) for run in stored)
         free = []
         for run in runs:
             record = run.instance.record_model, run.instance.record_key
-            if run.process.record and (snapshot := run.recall("snapshot")):
+            if run.process.record and (snapshot := run.memory.get("snapshot")):
                 run.record = snapshots.restore(run.process.record.model, snapshot)
             elif run.process.record:
                 if record not in found:
@@ -109,7 +86,7 @@ class Batch:
             free.append(run)
         return free
 
-    def save(self) -> list[Happening]:
+    def save(self) -> list[RecordEvent]:
         """Write everything, and return the events that the writes to users' rows raise."""
         self.rows.flush()
         moved, refilled = [], []
@@ -133,14 +110,14 @@ class Batch:
             token.pk = pk
         writes.update(ProcessInstance, _STATE_COLUMNS, moved)
         writes.update(ProcessInstance, _CONTENT_COLUMNS, refilled)
-        self.journal.write(writes)
-        if "holds" in vars(self):
-            self.holds.save()
+        self.pending.write(writes)
+        if "admission" in vars(self):
+            self.admission.save()
         if not self.in_worker:
             dues = [token.due for token in old_tokens + new_tokens if token.due is not None]
             if dues:
                 signals.work_due.send(Token, at=min(dues))
-        return self.happenings
+        return self.record_events
 
     def release(self) -> None:
         """Runs point back at their batch, so without this they would all wait for the garbage collector."""
@@ -166,12 +143,3 @@ class Batch:
             for label in sorted(keys.keys() & registry.models.keys())
             for key, row in self.rows.lock(registry.models[label].model, keys[label]).items()
         }
-
-
-@lru_cache(maxsize=512)
-def has_several_tokens(process: Process) -> bool:
-    """Whether an instance can. If not, the token that was picked is all that there is to load."""
-    return any(
-        isinstance(step, Fork | EventWait | Defective) or (isinstance(step, HumanTask) and step.timeout)
-        for step in process.steps.values()
-    )

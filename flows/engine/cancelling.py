@@ -23,8 +23,8 @@ def cancel(run: Run, reason: str, *, actor: str = "", then: Route = None) -> Non
             kind = Kind.FAILED if "failure" in token.report else Kind.SUCCEEDED
             run.note(kind, token.step, **reports.book(run, token, token.report))
         if "undoes" in token.data and (not token.report or "failure" in token.report):
-            run.remember("undo", [*run.recall("undo", ()), token.data["undoes"]])
-        run.release(token, Resolution.CANCELLED)
+            run.remember({"undo": [*run.memory.get("undo", ()), token.data["undoes"]]})
+        run.close_visit(token, Resolution.CANCELLED)
         run.drop(token)
     run.note(Kind.CANCELLED, message=reason, actor=actor, target=then or "")
     if run.instance.is_live:

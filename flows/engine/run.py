@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any, cast
 
 from django.db.models import Model
 
-from flows import signals
+from flows import signals, state
+from flows.db.primary import nonce
 from flows.engine import variables
-from flows.engine.retries import Failure
+from flows.engine.calls.retries import Failure
+from flows.engine.context import BatchContext
 from flows.language.graph import Defective, Edge, Node, Path, Process
 from flows.models import ProcessInstance, Token
 from flows.models.history import Kind
 from flows.models.incidents import Resolution, group_of
 from flows.models.instances import Activity, State
-from flows.models.tokens import TokenState, nonce
-
-if TYPE_CHECKING:
-    from flows.engine.batch import Batch
+from flows.state import FailedStep, IllegalTransition, InstanceMemory, TokenData, TokenState
 
 _ERROR_OUTLETS = ("onError", "catch")
 #: What a path keeps from step to step: the error that routed it, and the tasks whose side path it is.
@@ -28,7 +27,7 @@ _SHORTEST_DELAY, _LONGEST_DELAY = 0.02, 2.0
 
 
 class Run:
-    def __init__(self, batch: Batch, instance: ProcessInstance, process: Process, tokens: list[Token]) -> None:
+    def __init__(self, batch: BatchContext, instance: ProcessInstance, process: Process, tokens: list[Token]) -> None:
         self.batch = batch
         self.instance = instance
         self.process = process
@@ -46,8 +45,11 @@ class Run:
 
     @property
     def action(self) -> str | None:
-        action: str | None = self.recall("action")
-        return action
+        return self.memory.get("action")
+
+    @property
+    def memory(self) -> InstanceMemory:
+        return self.instance.memory
 
     @property
     def secrets(self) -> list[Any]:
@@ -62,17 +64,14 @@ class Run:
             name=token.step, line=1, reason=self.process.defect or ""
         )
 
-    def holds(self, token: Token) -> bool:
+    def has(self, token: Token) -> bool:
         return any(held is token for held in self.tokens)
 
-    def recall(self, key: str, default: Any = None) -> Any:
-        return self.instance.memory.get(key, default)
-
-    def remember(self, key: str, value: Any) -> None:
-        if (value or None) != self.recall(key):
-            memory = self.instance.memory | {key: value}
-            self.instance.memory = {name: held for name, held in memory.items() if held}
-            self.contents_changed = True
+    def remember(self, notes: InstanceMemory) -> None:
+        """Set these keys of the instance's memory. An empty value removes its key."""
+        memory = cast(InstanceMemory, {key: value for key, value in (self.memory | notes).items() if value})
+        if memory != self.memory:
+            self.instance.memory, self.contents_changed = memory, True
 
     def set_vars(self, values: Mapping[str, Any]) -> None:
         if values and self.instance.is_live:
@@ -80,19 +79,21 @@ class Run:
             self.contents_changed = True
 
     def note(self, kind: Kind, step: str = "", **details: Any) -> None:
-        journal = self.batch.journal
-        journal.history.append(
-            {"instance_id": self.instance.pk, "at": journal.moment, "kind": kind.value, "step": step, **details}
+        pending = self.batch.pending
+        pending.history.append(
+            {"instance_id": self.instance.pk, "at": pending.moment, "kind": kind.value, "step": step, **details}
         )
 
     def leave(self, token: Token, edge: Edge, kind: Kind = Kind.PASSED, **details: Any) -> None:
         """Write the step into the history, and move the token along one of its edges."""
         self.note(kind, token.step, outlet=edge.outlet, target=edge.target or "", **details)
         if edge.outlet in _ERROR_OUTLETS:
-            token.data = token.data | {"error": {"message": token.message, "code": token.code}}
+            token.keep({"error": {"message": token.message, "code": token.code}})
         elif self.vars or self.instance.memory:
             self._erase([name for name, last_step in self.process.vars.items() if last_step == token.step])
-            self.remember("failed", [failed for failed in self.recall("failed", ()) if failed["step"] != token.step])
+            self.remember(
+                {"failed": [failed for failed in self.memory.get("failed", ()) if failed["step"] != token.step]}
+            )
         if edge.target is None:
             self.end_path(token)
         else:
@@ -103,34 +104,36 @@ class Run:
 
     def arrive(self, token: Token, step: str) -> None:
         """Begin a new visit."""
-        token.step, token.visit, token.moves = step, nonce(), token.moves + 1
-        token.attempts = token.spent = 0
+        token.step, token.visit, token.steps_since_wait = step, nonce(), token.steps_since_wait + 1
+        token.attempts = token.attempts_used = 0
         token.code = token.report = token.held_since = None
         token.message = token.topic = token.breaker = ""
-        token.data = {key: token.data[key] for key in _CARRIED if key in token.data}
-        self.rest(token, TokenState.READY, self.batch.now)
+        token.data = cast(TokenData, {key: value for key, value in token.data.items() if key in _CARRIED})
+        self.set_state(token, TokenState.READY, self.batch.now)
         self.arrivals.append(token)
 
     def spawn(self, step: str, *, beside: Token | None = None, fork: str = "") -> Token:
-        token = Token(instance_id=self.instance.pk, fork=fork, moves=0)
+        if self.tokens and not self.process.has_several_tokens:
+            # A batch would then load just one of them, and end the instance when that path ends.
+            raise IllegalTransition(f"No step of {self.process.name} says that it adds tokens: see Node.adds_tokens.")
+        token = Token(instance_id=self.instance.pk, fork=fork, steps_since_wait=0)
         if beside:
-            token.moves, token.data = beside.moves, beside.data
+            token.steps_since_wait, token.data = beside.steps_since_wait, beside.data
         self.tokens.append(token)
         self.arrive(token, step)
         return token
 
-    def rest(self, token: Token, state: TokenState, due: float | None) -> None:
-        token.state, token.due, token.since = state.value, due, self.batch.now
-        token.claim, token.blocked_since = "", None
+    def set_state(self, token: Token, new: TokenState, due: float | None) -> None:
+        state.move(token, new, due=due, now=self.batch.now)
 
-    def put_off(self, token: Token) -> None:
+    def defer(self, token: Token) -> None:
         """Come back when what is locked may be free. The longer it has been, the less often."""
         now = self.batch.now
         token.blocked_since = token.blocked_since or now
         token.due = now + min(max((now - token.blocked_since) / 4, _SHORTEST_DELAY), _LONGEST_DELAY)
 
     def log_incident(self, token: Token, failure: Failure, *, routed: bool) -> None:
-        journal = self.batch.journal
+        pending = self.batch.pending
         incident = {
             "instance_id": self.instance.pk,
             "process": self.instance.process,
@@ -141,42 +144,43 @@ class Run:
             "group": group_of(self.instance.process, token.step, failure.code, failure.message),
             "traceback": failure.traceback,
             "attempts": token.attempts,
-            "opened_at": journal.moment,
+            "opened_at": pending.moment,
         }
         if routed:
-            incident |= {"resolved_at": journal.moment, "resolution": Resolution.ROUTED.value}
-        journal.incidents.append(incident)
+            incident |= {"resolved_at": pending.moment, "resolution": Resolution.ROUTED.value}
+        pending.incidents.append(incident)
 
     def remember_failed(self, token: Token) -> None:
         """Where an operator can run the instance again from, unless the step succeeds on a later visit."""
-        earlier = {failed["step"]: failed for failed in self.recall("failed", ())}
-        earlier[token.step] = {"step": token.step, "visit": token.visit, "attempts": token.attempts}
+        failed: FailedStep = {"step": token.step, "visit": token.visit, "attempts": token.attempts}
         if "sideOf" in token.data:
-            earlier[token.step]["sideOf"] = token.data["sideOf"]
-        self.remember("failed", list(earlier.values()))
+            failed["sideOf"] = token.data["sideOf"]
+        by_step = {earlier["step"]: earlier for earlier in self.memory.get("failed", ())} | {token.step: failed}
+        self.remember({"failed": list(by_step.values())})
 
     def stall(self, token: Token, failure: Failure) -> None:
         self.note(Kind.STALLED, token.step, code=failure.code, message=failure.message)
         self.log_incident(token, failure, routed=False)
         token.code, token.message = failure.code, failure.message
         if token.state == TokenState.WAITING:
-            token.data = token.data | {"waitingSince": token.since}
-        self.rest(token, TokenState.STALLED, None)
+            token.keep({"waitingSince": token.since})
+        self.set_state(token, TokenState.STALLED, None)
 
     def resolve(self, token: Token, resolution: Resolution) -> None:
         if token.state == TokenState.STALLED:
-            self.batch.journal.resolved[resolution.value].append((self.instance.pk, token.visit))
+            self.batch.pending.resolved[resolution.value].append((self.instance.pk, token.visit))
 
-    def release(self, token: Token, resolution: Resolution) -> None:
+    def close_visit(self, token: Token, resolution: Resolution) -> None:
         """Close the incident and withdraw the task that the token's visit has open."""
         self.resolve(token, resolution)
         if token.data.get("task"):
-            self.batch.journal.withdrawn_visits.append(token.visit)
+            self.batch.pending.withdrawn_visits.append(token.visit)
 
     def drop(self, token: Token) -> None:
         self.tokens = [held for held in self.tokens if held is not token]
         if token.claim:
             self.batch.claims = [claim for claim in self.batch.claims if claim.token is not token]
+        state.remove(token)
         if token.pk:
             self.batch.dropped.append(token.pk)
 
@@ -184,16 +188,16 @@ class Run:
         self.drop(token)
         if token.fork and not any(held.fork == token.fork for held in self.tokens):
             parent = next(held for held in self.tokens if held.visit == token.fork)
-            parent.moves = max(parent.moves, token.moves)
+            parent.steps_since_wait = max(parent.steps_since_wait, token.steps_since_wait)
             self.go_on(parent, message="Every branch has ended.")
         elif not self.tokens and self.instance.is_live:
             self.end(State.COMPLETED)
 
-    def end(self, state: State) -> None:
-        self.instance.state, self.instance.ended_at = state.value, self.batch.journal.moment
+    def end(self, ending: State) -> None:
+        self.instance.state, self.instance.ended_at = ending.value, self.batch.pending.moment
         if self.vars:
             self._erase(self.process.secrets)
-        self.batch.journal.announce(signals.instance_ended, instance=self.instance)
+        self.batch.pending.announce(signals.instance_ended, instance=self.instance)
 
     def derive_state(self) -> None:
         instance, states = self.instance, [token.state for token in self.tokens]
@@ -203,7 +207,7 @@ class Run:
             instance.state = instance.activity = State.STALLED.value
         else:
             instance.state = State.RUNNING.value
-            if any(token.spent and token.state != TokenState.PAUSED for token in self.tokens):
+            if any(token.attempts_used and token.state != TokenState.PAUSED for token in self.tokens):
                 instance.activity = Activity.RETRYING.value
             else:
                 instance.activity = (Activity.RUNNING if any(s in _ACTIVE for s in states) else Activity.WAITING).value
@@ -212,4 +216,4 @@ class Run:
         if erased := [name for name in names if name in self.vars]:
             self.instance.vars = {name: value for name, value in self.vars.items() if name not in erased}
             self.contents_changed = True
-            self.remember("erased", sorted({*self.recall("erased", ()), *erased}))
+            self.remember({"erased": sorted({*self.memory.get("erased", ()), *erased})})

@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from flows import conf
+from flows.db import write_lock
 from flows.language.durations import Duration
 from flows.language.graph import Retry
-from flows.models.base import connection
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,7 +28,7 @@ class Settings:
             time_limit=conf.seconds(conf.setting("TIME_LIMIT")),
             default_retry=Retry(count=retry["count"], every=every),
             lease=conf.seconds(conf.setting("LEASE")),
-            lease_covers_call=connection().vendor == "sqlite",
+            lease_covers_call=write_lock.is_single(),
         )
 
     def lease_for(self, time_limit: float) -> float:

@@ -8,11 +8,11 @@ from typing import Any
 from django.db.models import Model
 
 from flows import signals
+from flows.db import clock, starts
+from flows.db.primary import rows_of
 from flows.language.graph import Process
-from flows.models import ProcessInstance, Token, bulk, clock
-from flows.models.base import atomic, connection, fetch, rows_of
-from flows.models.tokens import nonce
-from flows.records import memory
+from flows.models import Token
+from flows.records import tracking
 
 LONGEST_KEY = 255
 
@@ -30,16 +30,9 @@ def create(
     record_model = process.record.label if process.record else ""
     common = {"definition_id": definition_id, "process": process.name, "record_model": record_model}
     started = {"started_at": clock.moment(now)}
-    if connection().vendor == "postgresql":
-        given = [definition_id, process.name, record_model, process.first, bulk.to_json(particulars), now, if_current]
-        ids = sorted(pk for (pk,) in fetch("SELECT flows_start(%s, %s, %s, %s, %s, %s, %s)", given))
-        if not ids:
-            return []
-    else:
-        with atomic(savepoint=False):
-            ids = bulk.insert(ProcessInstance, [{**common, **started, **own} for own in particulars])
-            token = {"step": process.first, "due": now, "since": now}
-            bulk.insert(Token, [{**token, "instance_id": pk, "visit": nonce()} for pk in ids])
+    ids = starts.insert(common, particulars, first_step=process.first, now=now, if_current=if_current)
+    if not ids:
+        return []
     signals.work_due.send(Token, at=now)
     return [{**common, **started, **own, "id": pk} for own, pk in zip(particulars, ids, strict=True)]
 
@@ -54,5 +47,5 @@ def keys_of(process: Process, key: str, record: Model) -> dict[str, str]:
         value = f"{clock.local(clock.moment()):%Y%m%d%H%M%S}"
         rows_of(type(record)).filter(pk=record.pk).update(**{field.attname: value})
         setattr(record, field.attname, value)
-        memory.remember_written(record, [field.attname])
+        tracking.remember_written(record, [field.attname])
     return {"record_key": key, "business_key": key if value in (None, "") else str(value)[:LONGEST_KEY]}

@@ -11,15 +11,17 @@ from django.db.models.signals import class_prepared, post_delete, pre_delete
 from django.dispatch import receiver
 
 import errorcodes
-from flows.engine import cancelling, events, listening
-from flows.engine.happenings import Happening
+from flows.db.primary import alias, atomic
+from flows.engine import cancelling
+from flows.engine.events import delivery
+from flows.engine.events.dispatching import dispatch
 from flows.exceptions import DeleteRefused
 from flows.hooks.wrapping import wrap
+from flows.keys import key_of
 from flows.language.graph import Event
 from flows.models import ProcessInstance, Started
-from flows.models.base import alias, atomic
 from flows.models.definitions import graph_of
-from flows.models.instances import key_of
+from flows.records.events import RecordEvent
 from flows.registry import concrete, labels_of, registry
 
 _DELETE = frozenset({Event.DELETE})
@@ -63,23 +65,23 @@ def _connect(model: type[Model]) -> None:
     post_delete.connect(_after_delete, sender=model)
 
 
-def _happening(record: Model) -> Happening:
-    return Happening(
-        source=registry.models[concrete(type(record))._meta.label_lower], key=key_of(record), events=_DELETE
+def _event(record: Model) -> RecordEvent:
+    return RecordEvent(
+        source=registry.models[concrete(type(record))._meta.label_lower], key=key_of(record), kinds=_DELETE
     )
 
 
 def _before_delete(instance: Model, using: str, **kwargs: Any) -> None:
     if using == alias():
-        events.dispatch([_happening(instance)])
+        dispatch([_event(instance)])
 
 
 def _after_delete(instance: Model, using: str, origin: Any = None, **kwargs: Any) -> None:
     """After, because the delete's own lock on the record must come before those on its instances."""
     if using != alias():
         return
-    happening = _happening(instance)
-    record = {"record_model": happening.source.label, "record_key": happening.key}
+    record_event = _event(instance)
+    record = {"record_model": record_event.source.label, "record_key": record_event.key}
     # Its key may be used again, by another record.
     Started.objects.filter(**record).delete()
     # One that was started by this delete has the record's last values, and needs no more.
@@ -92,4 +94,4 @@ def _after_delete(instance: Model, using: str, origin: Any = None, **kwargs: Any
     is_direct = origin is None or labels_of(deleted)[-1] == labels_of(type(instance))[-1]
     if is_direct and (refused := refusal(instance)):
         raise errorcodes.coded(refused)
-    listening.abort(dict.fromkeys(ids, listening.Abort(cancelling.RECORD_DELETED)))
+    delivery.abort(dict.fromkeys(ids, delivery.Abort(cancelling.RECORD_DELETED)))

@@ -9,11 +9,11 @@ from typing import Any
 
 from django.db.models import Model
 
-from flows.engine import events
-from flows.engine.happenings import Happening
+from flows.db.primary import connection, rows_of
+from flows.db.uncommitted import Uncommitted
+from flows.engine.events.dispatching import dispatch
 from flows.language.graph import Event
-from flows.models.base import connection, rows_of
-from flows.records.provisional import Provisional
+from flows.records.events import RecordEvent
 from flows.registry import Registration
 
 
@@ -25,7 +25,7 @@ class _Save:
     stored: dict[str, Any] | None
     key: str | None = None
     #: For a save inside another, which a receiver may roll back by itself.
-    write: Provisional | None = None
+    write: Uncommitted | None = None
 
 
 # Kept on the connection. A task that a receiver starts would inherit a context variable, and outlive the save.
@@ -40,7 +40,7 @@ def noting(registration: Registration, row: Model, stored: dict[str, Any] | None
     if outer is not None:
         outer.append(this)
         yield
-        this.key, this.write = registration.key_of(row), Provisional()
+        this.key, this.write = registration.key_of(row), Uncommitted()
         return
     saves = state[_SAVES] = [this]
     try:
@@ -48,12 +48,12 @@ def noting(registration: Registration, row: Model, stored: dict[str, Any] | None
     finally:
         del state[_SAVES]
     this.key = registration.key_of(row)
-    events.dispatch(_happenings([save for save in saves if save.key and (not save.write or save.write.stands)]))
+    dispatch(_events([save for save in saves if save.key and not (save.write and save.write.is_rolled_back)]))
 
 
-def _happenings(saves: list[_Save]) -> list[Happening]:
+def _events(saves: list[_Save]) -> list[RecordEvent]:
     """Worked out backwards: the status that a save wrote is the one that the row's next save found."""
-    happenings = []
+    record_events = []
     found_later: dict[tuple[str, str], dict[str, Any]] = {}
     for save in reversed(saves):
         assert save.key is not None
@@ -64,10 +64,10 @@ def _happenings(saves: list[_Save]) -> list[Happening]:
             if (values[status.attname] if values else _status_now(save, status.attname, before)) != before:
                 raised.add(Event.TRANSITION)
             found_later[row_id] = {status.attname: before}
-        happenings.append(
-            Happening(source=save.registration, key=save.key, events=frozenset(raised), values=values, saved=save.row)
+        record_events.append(
+            RecordEvent(source=save.registration, key=save.key, kinds=frozenset(raised), values=values, saved=save.row)
         )
-    return happenings[::-1]
+    return record_events[::-1]
 
 
 def _status_now(save: _Save, attname: str, before: Any) -> Any:

@@ -9,11 +9,11 @@ from typing import Any
 from django.db import router
 from django.db.models import Model
 
-from flows.engine import step
+from flows.db.primary import alias, atomic, rows_of
+from flows.engine.attempts import step
 from flows.hooks import saved
 from flows.hooks.wrapping import wrap
-from flows.models.base import alias, atomic, rows_of
-from flows.records import memory
+from flows.records import tracking
 from flows.records.rows import Rows
 from flows.registry import Registration, registry
 
@@ -26,13 +26,13 @@ def watch(model: type[Model]) -> None:
 
 def _init(label: str, init: Callable[..., None], row: Model, /, *args: Any, **kwargs: Any) -> None:
     init(row, *args, **kwargs)
-    memory.remember(row, registry.models[label].protected)
+    tracking.remember(row, registry.models[label].protected)
 
 
 def _refresh(label: str, refresh: Callable[..., Any], row: Model, /, *args: Any, **kwargs: Any) -> Any:
     result = refresh(row, *args, **kwargs)
     fields = args[1] if len(args) > 1 else kwargs.get("fields")
-    memory.remember(row, _protected(registry.models[label], row, fields))
+    tracking.remember(row, _protected(registry.models[label], row, fields))
     return result
 
 
@@ -54,12 +54,12 @@ def _write(label: str, write: Callable[..., Any], row: Model, /, *args: Any, **k
     names = ("raw", "cls", "force_insert", "force_update", "using", "update_fields")
     options = dict(zip(names, args, strict=False)) | kwargs
     if not options.get("raw") and options.get("using") == alias():
-        memory.remember_written(row, _protected(registry.models[label], row, options.get("update_fields")))
+        tracking.remember_written(row, _protected(registry.models[label], row, options.get("update_fields")))
     return result
 
 
 def _protected(registration: Registration, row: Model, among: Collection[str] | None) -> Collection[str]:
-    attnames = memory.columns(row) if memory.is_lent(row) else registration.protected
+    attnames = tracking.columns(row) if tracking.tracks_all(row) else registration.protected
     if among is None:
         return attnames
     named = {field.attname for field in row._meta.concrete_fields if field.name in among}
@@ -76,18 +76,18 @@ def _keep_stored_values(
     names = _protected(registration, row, update_fields)
     if not names and update_fields is not None:
         return {}
-    table = rows_of(type(row) if memory.is_lent(row) else registration.model)
+    table = rows_of(type(row) if tracking.tracks_all(row) else registration.model)
     found = list(table.filter(pk=key).select_for_update(no_key=True).order_by().values_list("pk", *names))
     if not found:
         return None
     stored = dict(zip(names, found[0][1:], strict=True))
     if not row._state.adding:
-        changed = memory.changed(row, names)
-        if memory.is_lent(row) and registration.status and registration.status.attname in changed:
+        changed = tracking.changed(row, names)
+        if tracking.tracks_all(row) and registration.status and registration.status.attname in changed:
             step.check_may_write_status(Rows())
         untouched = stored.keys() - changed
         for name in untouched:
-            if name not in row.__dict__ or memory.differ(row.__dict__[name], stored[name]):
+            if name not in row.__dict__ or tracking.differ(row.__dict__[name], stored[name]):
                 setattr(row, name, stored[name])
-        memory.remember(row, untouched)
+        tracking.remember(row, untouched)
     return stored

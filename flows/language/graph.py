@@ -9,7 +9,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, StrEnum
-from typing import Any, Literal, Protocol
+from functools import cached_property
+from typing import Any, ClassVar, Literal, Protocol, TypeVar
 
 from django.db.models import Field, Model
 
@@ -143,6 +144,8 @@ class Form:
 
 
 Outlet = Literal["next", "then", "else", "branch", "onError", "catch", "timeout", "expire"]
+#: The edges that begin a new path while the token stays where it is.
+_SIDE_OUTLETS = ("branch", "timeout")
 
 
 @dataclass(frozen=True)
@@ -154,7 +157,22 @@ class Edge:
 
 @dataclass(frozen=True, kw_only=True)
 class Node:
-    """A step."""
+    """A step. Code that is not about one kind of step asks the traits here, and never tests a step's class."""
+
+    #: An operator may go on as if it were done. A step that chooses the way has no one way to go on.
+    is_skippable: ClassVar[bool] = True
+    #: Its own work is done in attempts, under its `failure` policy.
+    is_call: ClassVar[bool] = False
+    #: It makes other steps' `undo` calls.
+    makes_undo_calls: ClassVar[bool] = False
+    #: Its attempts are made by a worker outside the engine.
+    is_external: ClassVar[bool] = False
+    #: A token that waits here has an open UserTask.
+    opens_task: ClassVar[bool] = False
+    #: A token that waits here only waits for its branches.
+    is_join: ClassVar[bool] = False
+    #: A timer that reads a date fires as that day begins. Otherwise the date is the last valid day.
+    fires_as_date_begins: ClassVar[bool] = False
 
     name: str
     line: int
@@ -164,9 +182,34 @@ class Node:
     #: None where the key is absent.
     uses: frozenset[str] | None = None
     produces: frozenset[str] | None = None
+    #: Empty unless it is a call.
+    failure: FailurePolicy = field(default_factory=FailurePolicy)
 
     def edges(self) -> Iterator[Edge]:
         yield Edge("next", self.next)
+
+    @property
+    def adds_tokens(self) -> bool:
+        """Whether it can give its instance a second token. Any edge that begins a path of its own says so."""
+        return any(edge.outlet in _SIDE_OUTLETS for edge in self.edges())
+
+    @property
+    def branch_names(self) -> frozenset[str]:
+        return frozenset(edge.target for edge in self.edges() if edge.outlet == "branch" and edge.target)
+
+    @property
+    def timers(self) -> tuple[Timer, ...]:
+        return ()
+
+    @property
+    def written_fields(self) -> tuple[Field[Any, Any], ...]:
+        """The columns of users' rows that the definition has it write."""
+        return ()
+
+    @property
+    def defect(self) -> str | None:
+        """Why it can no longer be run, if it cannot."""
+        return None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -179,10 +222,16 @@ class End(Node):
 class Write(Node):
     setter: Setter
 
+    @property
+    def written_fields(self) -> tuple[Field[Any, Any], ...]:
+        return tuple(self.setter.values)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Decision(Node):
-    """`next` is its `else`."""
+    """Takes `then` if its condition holds, and otherwise `next`."""
+
+    is_skippable = False
 
     condition: Condition
     then: Route
@@ -196,7 +245,26 @@ class Decision(Node):
 class Call(Node):
     """A step whose work is done in attempts."""
 
-    failure: FailurePolicy = field(default_factory=FailurePolicy)
+    is_call = True
+
+    #: The topic on which external workers fetch it; blank if the engine makes the call.
+    topic: str = ""
+    fields: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def outcome_column(self) -> Field[Any, Any] | None:
+        """The record's column in which each attempt's outcome is written."""
+        return None
+
+    @property
+    def failure_event(self) -> Event | None:
+        """The event that its last failure raises on the record."""
+        return None
+
+    @property
+    def is_limited_by_row(self) -> bool:
+        """Its time limit is for each row that it goes through, so the attempt as a whole has none."""
+        return False
 
     def edges(self) -> Iterator[Edge]:
         yield Edge("next", self.next)
@@ -211,13 +279,11 @@ class DelegateCall(Call):
     """`delegate`, `call`, or a task with no shape."""
 
     delegate: str
-    fields: Mapping[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)
 class ExternalCall(Call):
-    topic: str
-    fields: Mapping[str, Any] = field(default_factory=dict)
+    is_external = True
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -239,15 +305,33 @@ class Notify(Call):
     #: A column of the record; in a fan-out, of the row, whose model is then registered.
     outcome: Field[Any, Any] | None = None
 
+    @property
+    def written_fields(self) -> tuple[Field[Any, Any], ...]:
+        return (self.outcome,) if self.outcome else ()
+
+    @property
+    def outcome_column(self) -> Field[Any, Any] | None:
+        return None if self.for_each else self.outcome
+
+    @property
+    def failure_event(self) -> Event | None:
+        return None if self.for_each else Event.NOTIFY_FAILED
+
+    @property
+    def is_limited_by_row(self) -> bool:
+        return self.for_each is not None
+
 
 @dataclass(frozen=True, kw_only=True)
 class Compensate(Node):
-    pass
+    makes_undo_calls = True
 
 
 @dataclass(frozen=True, kw_only=True)
 class HumanTask(Node):
     """A `userTask`. It goes to the user at `assignee` if there is one, and otherwise to `group`."""
+
+    opens_task = True
 
     assignee: Path | None = None
     group: str | None = None
@@ -257,6 +341,14 @@ class HumanTask(Node):
     expire: Timer | None = None
     #: Whoever completed one of these tasks may not complete this one. The rule on `approve` is already applied.
     separate_from: frozenset[str] = frozenset()
+
+    @property
+    def timers(self) -> tuple[Timer, ...]:
+        return tuple(timer for timer in (self.expire, self.timeout) if timer)
+
+    @property
+    def written_fields(self) -> tuple[Field[Any, Any], ...]:
+        return tuple(self.setter.values) if self.setter else ()
 
     def edges(self) -> Iterator[Edge]:
         yield Edge("next", self.next)
@@ -268,7 +360,13 @@ class HumanTask(Node):
 
 @dataclass(frozen=True, kw_only=True)
 class TimedWait(Node):
+    fires_as_date_begins = True
+
     timer: Timer
+
+    @property
+    def timers(self) -> tuple[Timer, ...]:
+        return (self.timer,)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -281,6 +379,15 @@ class EventWait(Node):
     when: Condition | None = None
     expire: Timer | None = None
 
+    @property
+    def adds_tokens(self) -> bool:
+        """Its events reach the instance as tokens."""
+        return True
+
+    @property
+    def timers(self) -> tuple[Timer, ...]:
+        return (self.expire,) if self.expire else ()
+
     def edges(self) -> Iterator[Edge]:
         yield Edge("next", self.next)
         if self.expire:
@@ -290,6 +397,9 @@ class EventWait(Node):
 @dataclass(frozen=True, kw_only=True)
 class Fork(Node):
     """A `parallel`. `next` is taken once, when every branch has ended."""
+
+    is_skippable = False
+    is_join = True
 
     branches: tuple[str, ...]
 
@@ -309,6 +419,18 @@ class Defective(Node):
 
     def edges(self) -> Iterator[Edge]:
         yield from self.declared
+
+    @property
+    def adds_tokens(self) -> bool:
+        """It may have done so while it could be run."""
+        return True
+
+    @property
+    def defect(self) -> str:
+        return self.reason
+
+
+Kind = TypeVar("Kind", bound=Node)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -350,6 +472,27 @@ class Process:
     @property
     def first(self) -> str:
         return next(iter(self.steps))
+
+    def steps_of(self, kind: type[Kind]) -> dict[str, Kind]:
+        """The steps of one kind, by name, for the code that is about that kind."""
+        found = self._by_kind.get(kind)
+        if found is None:
+            found = self._by_kind[kind] = {name: step for name, step in self.steps.items() if isinstance(step, kind)}
+        return found
+
+    @cached_property
+    def _by_kind(self) -> dict[type[Node], dict[str, Any]]:
+        return {}
+
+    @cached_property
+    def has_several_tokens(self) -> bool:
+        """Whether an instance can have more than one. If not, a batch need not look for others."""
+        return any(step.adds_tokens for step in self.steps.values())
+
+    @cached_property
+    def reads_dates(self) -> bool:
+        """Whether any timer reads a date from the record."""
+        return any(timer.until for step in self.steps.values() for timer in step.timers)
 
     @property
     def secrets(self) -> list[str]:

@@ -1,6 +1,6 @@
 from flows.models.controls import Breaker, Pause
 from flows.models.definitions import Listener, ProcessDefinition, PublishedFile
-from flows.models.history import HistoryEntry, Tally
+from flows.models.history import AttemptStatistic, HistoryEntry
 from flows.models.incidents import Incident
 from flows.models.instances import ProcessInstance, Started, StartRequest
 from flows.models.tasks import UserTask
@@ -8,6 +8,7 @@ from flows.models.tokens import Token
 from flows.models.workers import Heartbeat, Place
 
 __all__ = [
+    "AttemptStatistic",
     "Breaker",
     "Heartbeat",
     "HistoryEntry",
@@ -20,7 +21,6 @@ __all__ = [
     "PublishedFile",
     "StartRequest",
     "Started",
-    "Tally",
     "Token",
     "UserTask",
 ]

@@ -7,8 +7,9 @@ from datetime import datetime
 from django.db import models
 from django.utils.translation import gettext_lazy as _
 
-from flows.models import clock
-from flows.models.base import PrimaryQuerySet, name_field
+from flows.db import clock
+from flows.db.primary import PrimaryQuerySet
+from flows.models.fields import name_field
 
 
 class Breaker(models.Model):

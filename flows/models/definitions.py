@@ -5,9 +5,10 @@ from __future__ import annotations
 from django.db import models
 from django.utils.translation import gettext_lazy as _
 
+from flows.db.primary import PrimaryQuerySet
 from flows.language.graph import Process
 from flows.models import graphs
-from flows.models.base import PrimaryQuerySet, name_field
+from flows.models.fields import name_field
 
 
 class DefinitionQuerySet(PrimaryQuerySet["ProcessDefinition"]):

@@ -1,11 +1,12 @@
-"""What happened: to each instance in its history, and to all of them in the tally."""
+"""What happened: to each instance in its history, and to all of them in the attempt statistics."""
 
 from __future__ import annotations
 
 from django.db import models
 from django.utils.translation import gettext_lazy as _
 
-from flows.models.base import PrimaryQuerySet, name_field
+from flows.db.primary import PrimaryQuerySet
+from flows.models.fields import name_field
 from flows.models.instances import ProcessInstance
 
 #: Upper bounds, in seconds, of the buckets that attempts' durations are counted in. One more holds the rest.
@@ -62,7 +63,7 @@ class HistoryEntry(models.Model):
         return f"{self.step}: {self.kind}"
 
 
-class Tally(models.Model):
+class AttemptStatistic(models.Model):
     """Attempts, counted. Workers only add rows, so none is contended, and the sweep merges them."""
 
     process = name_field()
@@ -80,6 +81,7 @@ class Tally(models.Model):
     objects = PrimaryQuerySet.as_manager()
 
     class Meta:
+        db_table = "flows_tally"
         default_permissions = ()
 
     def __str__(self) -> str:

@@ -9,7 +9,8 @@ from datetime import datetime
 from django.db import models
 from django.utils.translation import gettext_lazy as _
 
-from flows.models.base import PrimaryQuerySet, name_field
+from flows.db.primary import PrimaryQuerySet
+from flows.models.fields import name_field
 from flows.models.graphs import digest_of
 from flows.models.instances import ProcessInstance
 

@@ -7,17 +7,15 @@ from typing import Any
 from django.db import models
 from django.utils.translation import gettext_lazy as _
 
+from flows.db.primary import PrimaryQuerySet, rows_of
+from flows.keys import key_of
 from flows.language.graph import Process
-from flows.models.base import PrimaryQuerySet, name_field, rows_of
 from flows.models.definitions import ProcessDefinition
+from flows.models.fields import name_field
 from flows.registry import labels_of, registry
+from flows.state import InstanceMemory
 
 MASK = "********"
-
-
-def key_of(record: models.Model) -> str:
-    """A record's primary key as the engine's tables hold it."""
-    return str(record._meta.pk.to_python(record.pk))
 
 
 class State(models.TextChoices):
@@ -107,8 +105,7 @@ class ProcessInstance(models.Model):
     business_key = models.TextField(_("business key"), blank=True, default="")
     #: Secrets included: show `visible_vars` instead.
     vars = models.JSONField(default=dict, editable=False)
-    #: The engine's notes: the last action, kept events, what there is to undo, a deleted record's values.
-    memory = models.JSONField(default=dict, editable=False)
+    memory: InstanceMemory = models.JSONField(default=dict, editable=False)  # type: ignore[assignment]
     #: Seconds that `flows.testing.advance` has skipped. A date on the record cannot be moved back as our times are.
     skipped_seconds = models.FloatField(default=0, editable=False)
     started_at = models.DateTimeField(_("started"))

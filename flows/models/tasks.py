@@ -9,8 +9,9 @@ from django.contrib.auth import get_user_model
 from django.db import models
 from django.utils.translation import gettext_lazy as _
 
+from flows.db.primary import PrimaryQuerySet, rows_of
 from flows.language.graph import Form, HumanTask
-from flows.models.base import PrimaryQuerySet, name_field, rows_of
+from flows.models.fields import name_field
 from flows.models.instances import ProcessInstance
 
 
@@ -91,5 +92,5 @@ class UserTask(models.Model):
 
     @property
     def form(self) -> Form | None:
-        step = self.instance.graph.steps.get(self.step)
-        return step.form if isinstance(step, HumanTask) else None
+        step = self.instance.graph.steps_of(HumanTask).get(self.step)
+        return step.form if step else None

@@ -2,42 +2,23 @@
 
 from __future__ import annotations
 
-import os
 from datetime import datetime
+from typing import cast
 
 from django.db import models
 from django.utils.translation import gettext_lazy as _
 
 from flows import conf
-from flows.models import clock, routines
-from flows.models.base import PrimaryQuerySet, name_field
+from flows.db import clock, routines
+from flows.db.primary import PrimaryQuerySet
+from flows.models.fields import name_field
 from flows.models.instances import ProcessInstance
-
-
-def nonce() -> str:
-    return os.urandom(16).hex()
-
-
-class TokenState(models.TextChoices):
-    READY = "ready", _("ready")
-    #: Claimed for an attempt, until `due`.
-    RUNNING = "running", _("running")
-    #: The attempt has ended, and `report` says how.
-    REPORTED = "reported", _("call ended")
-    RETRYING = "retrying", _("retrying")
-    #: For a timer, an event, a person or its branches.
-    WAITING = "waiting", _("waiting")
-    OFFERED = "offered", _("waiting for an external worker")
-    HELD = "held", _("held by a breaker")
-    PAUSED = "paused", _("paused")
-    STALLED = "stalled", _("stalled")
-    #: Not a path but a messenger: the event that its step waits for has happened. The next batch takes it in.
-    EVENT = "event", _("event received")
+from flows.state import DataKey, Report, TokenData, TokenState
 
 
 class TokenQuerySet(PrimaryQuerySet["Token"]):
     def paths(self) -> TokenQuerySet:
-        """Where instances stand: every token but the messengers."""
+        """Where instances stand: every token but the messages."""
         return self.exclude(state=TokenState.EVENT)
 
     def overdue(self, at: float | None = None) -> TokenQuerySet:
@@ -75,12 +56,11 @@ class Token(models.Model):
     #: The visit of the `parallel` step that waits for this path.
     fork = models.CharField(max_length=32, blank=True, default="")
     claim = models.CharField(max_length=32, blank=True, default="")
-    report = models.JSONField(null=True)
+    report: Report | None = models.JSONField(null=True)  # type: ignore[assignment]
     #: Failed attempts on this visit, and how many of them came after an operator's last retry.
     attempts = models.IntegerField(default=0)
-    spent = models.IntegerField(default=0)
-    #: Steps taken since the path last waited.
-    moves = models.IntegerField(default=1)
+    attempts_used = models.IntegerField(default=0, db_column="spent")
+    steps_since_wait = models.IntegerField(default=1, db_column="moves")
     #: The latest failure on this visit.
     code = models.BigIntegerField(null=True)
     message = models.TextField(blank=True, default="")
@@ -88,8 +68,7 @@ class Token(models.Model):
     breaker = name_field(blank=True, default="")
     held_since = models.FloatField(null=True)
     blocked_since = models.FloatField(null=True)
-    #: What the step keeps for this visit, and under "error" the failure that routed the path.
-    data = models.JSONField(default=dict)
+    data: TokenData = models.JSONField(default=dict)  # type: ignore[assignment]
 
     objects = TokenQuerySet.as_manager()
 
@@ -105,7 +84,9 @@ class Token(models.Model):
             models.Index(fields=["since"], condition=models.Q(state="offered"), name="flows_token_offered"),
             models.Index(fields=["id"], condition=models.Q(state="paused"), name="flows_token_paused"),
             models.Index(
-                fields=["id"], condition=models.Q(spent__gt=0) & ~models.Q(state="stalled"), name="flows_token_failing"
+                fields=["id"],
+                condition=models.Q(attempts_used__gt=0) & ~models.Q(state="stalled"),
+                name="flows_token_failing",
             ),
             models.Index(fields=["breaker", "since"], condition=models.Q(state="held"), name="flows_token_held"),
         ]
@@ -114,9 +95,13 @@ class Token(models.Model):
     def __str__(self) -> str:
         return f"{self.step} ({self.state})"
 
-    def forget(self, *keys: str) -> None:
-        """`data` is replaced and never edited, so that a batch can see that it has changed."""
-        self.data = {key: value for key, value in self.data.items() if key not in keys}
+    def forget(self, *keys: DataKey) -> None:
+        """Drop these keys from `data`."""
+        self.data = cast(TokenData, {key: value for key, value in self.data.items() if key not in keys})
+
+    def keep(self, data: TokenData) -> None:
+        """Add these keys to `data`."""
+        self.data = self.data | data
 
     @property
     def due_at(self) -> datetime | None:

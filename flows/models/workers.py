@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from django.db import models
 
-from flows.models import clock
-from flows.models.base import PrimaryQuerySet
+from flows.db import clock
+from flows.db.primary import PrimaryQuerySet
 
 
 class Place(models.Model):

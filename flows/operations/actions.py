@@ -13,14 +13,14 @@ from typing import Any
 
 from django.db.models import Max, Q, QuerySet
 
-from flows.language.graph import Call, Decision, Fork, Node
+from flows.language.graph import Node
 from flows.models import Incident, Token
 from flows.models.incidents import Resolution
 from flows.models.instances import Activity, InstanceQuerySet
-from flows.models.tokens import TokenState
 from flows.operations import interventions, permissions, reruns, selection
-from flows.operations.base import Report
+from flows.operations.base import Result
 from flows.operations.selection import Filter
+from flows.state import TokenState
 
 
 class Scope(Enum):
@@ -35,7 +35,7 @@ class Scope(Enum):
 @dataclass(frozen=True)
 class Action:
     name: str
-    run: Callable[..., Report]
+    run: Callable[..., Result]
     permission: str
     scope: Scope
     #: The states of the tokens that it can be taken on.
@@ -59,8 +59,8 @@ def for_path(state: str, step: Node | None) -> list[Action]:
     """The actions on one path that a token in this state, at this step, allows."""
     fits = {
         RETRY: True,
-        SKIP: not isinstance(step, Decision | Fork),
-        ROUTE: isinstance(step, Call) and step.failure.handled,
+        SKIP: step is None or step.is_skippable,
+        ROUTE: step is not None and step.failure.handled,
     }
     return [action for action in for_state(state) if fits.get(action)]
 
@@ -115,7 +115,7 @@ def once_per_instance(action: Action, rows: QuerySet[Any]) -> QuerySet[Any]:
 
 def has_failed(action: Action) -> Q:
     """Match the tokens that an action on paths reaches by default. A failed external task is on offer again."""
-    failed = Q(state__in=interventions.FAILING) | Q(state=TokenState.OFFERED, spent__gt=0)
+    failed = Q(state__in=interventions.FAILING) | Q(state=TokenState.OFFERED, attempts_used__gt=0)
     return failed & Q(state__in=action.states)
 
 

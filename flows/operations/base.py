@@ -11,12 +11,14 @@ from typing import Any, NamedTuple
 from django.db.models import QuerySet
 
 from errorcodes import assign_codes
-from flows.engine import events, failures
+from flows.db import bulk
+from flows.db.primary import atomic
 from flows.engine.batch import Batch
+from flows.engine.calls import failures
+from flows.engine.events.dispatching import dispatch
 from flows.engine.run import Run
 from flows.exceptions import InvalidInput, NotFound, WrongState
-from flows.models import Incident, ProcessInstance, Token, bulk
-from flows.models.base import atomic
+from flows.models import Incident, ProcessInstance, Token
 
 #: An instance, one of its incidents, or one of its paths.
 Subject = ProcessInstance | Incident | Token
@@ -34,7 +36,7 @@ _ADDRESS_COLUMNS: dict[type[Any], tuple[str, ...]] = {
 
 
 @dataclass
-class Report:
+class Result:
     """`done` counts what was queued or changed, which is not yet what has succeeded."""
 
     done: int = 0
@@ -73,17 +75,17 @@ def batch_by(by: Any) -> Iterator[Batch]:
     with assign_codes(), atomic():
         batch = Batch(actor=actor_of(by))
         yield batch
-        events.dispatch(batch.save())
+        dispatch(batch.save())
 
 
-def for_each(targets: Targets, act: Callable[[Target], None], by: Any, progress: Progress | None) -> Report:
+def for_each(targets: Targets, act: Callable[[Target], None], by: Any, progress: Progress | None) -> Result:
     """Act on each target, a few hundred to a transaction.
 
     `act` refuses with WrongState before it changes anything. That is raised for one target, and counted for many.
     """
     with assign_codes():
         addresses = _addresses(targets)
-    report = Report()
+    report = Result()
     for start in range(0, len(addresses), _CHUNK):
         chunk = addresses[start : start + _CHUNK]
         with batch_by(by) as batch:

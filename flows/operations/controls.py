@@ -9,12 +9,12 @@ from typing import Any
 from django.db.models import Count, Q
 
 from errorcodes import assign_codes
-from flows import signals
-from flows.engine import breakers
+from flows import signals, state
+from flows.db import clock
+from flows.db.primary import atomic
+from flows.engine.calls import breakers
 from flows.exceptions import InvalidInput, NotFound
-from flows.language.graph import Call
-from flows.models import Breaker, Pause, ProcessDefinition, Token, clock
-from flows.models.base import atomic
+from flows.models import Breaker, Pause, ProcessDefinition, Token
 from flows.operations import definitions
 from flows.operations.base import actor_of, checked_reason
 
@@ -51,13 +51,12 @@ def pause(process: str = "", step: str = "", *, breaker: str = "", by: Any = Non
 def resume(process: str = "", step: str = "", *, breaker: str = "", by: Any = None) -> int:
     """Lift a pause, and return how many waiting steps were queued. Any that another pause covers will stop again."""
     scope = _scope(process, step, breaker)
-    parked = Token.objects.filter(state=Token.State.PAUSED)
-    parked = parked.filter(breaker=breaker) if breaker else parked.filter(instance__process=process)
+    parked = Token.objects.filter(breaker=breaker) if breaker else Token.objects.filter(instance__process=process)
     with atomic():
         if not Pause.objects.filter(**scope).delete()[0]:
             return 0
         now = clock.now()
-        queued = (parked.filter(step=step) if step else parked).update(state=Token.State.READY, due=now, since=now)
+        queued = state.resume(parked.filter(step=step) if step else parked, now=now)
         signals.work_due.send(Token, at=now)
     logger.info("%s resumed %s.", actor_of(by) or "The application", Pause(**scope))
     return queued
@@ -101,7 +100,7 @@ def find_pause(process: str = "", step: str = "", *, breaker: str = "") -> Pause
 
 def breaker_names() -> set[str]:
     steps = (step for definition in ProcessDefinition.objects.current() for step in definition.graph.steps.values())
-    named = {step.failure.breaker for step in steps if isinstance(step, Call) and step.failure.breaker}
+    named = {step.failure.breaker for step in steps if step.failure.breaker}
     return named | set(Breaker.objects.values_list("name", flat=True))
 
 

@@ -7,11 +7,12 @@ from typing import Any
 
 from errorcodes import assign_codes
 from flows import language
-from flows.engine import listening
+from flows.db import clock
+from flows.db.primary import atomic
+from flows.engine.events import delivery
 from flows.exceptions import NotFound
 from flows.language.graph import Process
-from flows.models import Listener, ProcessDefinition, clock
-from flows.models.base import atomic
+from flows.models import Listener, ProcessDefinition
 from flows.models.graphs import digest_of
 from flows.operations.base import actor_of
 
@@ -95,5 +96,5 @@ def _listen(definition: ProcessDefinition, process: Process) -> None:
     if process.trigger and definition.enabled:
         Listener.objects.create(model=process.record.label, event=process.trigger.event, starts=definition, **common)
     # Those of earlier versions stay, for the instances that still run on them.
-    for model, event, via in listening.listened_for(process):
+    for model, event, via in delivery.listened_for(process):
         Listener.objects.get_or_create(model=model, event=event, via=via, starts=None, **common)

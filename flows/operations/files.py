@@ -9,10 +9,10 @@ from django.apps import apps
 
 from errorcodes import assign_codes
 from flows import language
+from flows.db.primary import atomic
 from flows.exceptions import DefinitionError, Problem
 from flows.language.graph import Process
 from flows.models import ProcessDefinition, PublishedFile
-from flows.models.base import atomic
 from flows.models.graphs import digest_of
 from flows.operations import definitions
 

@@ -9,7 +9,8 @@ from django.db.models import Min
 
 from errorcodes import assign_codes
 from flows import conf
-from flows.models import Heartbeat, Incident, Token, clock
+from flows.db import clock
+from flows.models import Heartbeat, Incident, Token
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,21 +7,21 @@ from dataclasses import replace
 from typing import Any
 
 from flows.engine import cancelling
-from flows.engine.retries import Failure, Nature
+from flows.engine.calls.retries import Failure, FailureKind
 from flows.engine.run import Run
 from flows.exceptions import WrongState
-from flows.language.graph import Call, Decision, Edge, Fork
+from flows.language.graph import Edge
 from flows.models import Token
 from flows.models.history import Kind
 from flows.models.incidents import Resolution
-from flows.models.tokens import TokenState
-from flows.operations.base import Progress, Report, Target, Targets, actor_of, checked_reason, for_each
+from flows.operations.base import Progress, Result, Target, Targets, actor_of, checked_reason, for_each
+from flows.state import TokenState
 
 FAILING = (TokenState.STALLED, TokenState.RETRYING)
 STUCK = (*FAILING, TokenState.HELD, TokenState.OFFERED)
 
 
-def retry(incidents: Targets, *, by: Any = None, reason: str = "", progress: Progress | None = None) -> Report:
+def retry(incidents: Targets, *, by: Any = None, reason: str = "", progress: Progress | None = None) -> Result:
     """Queue the failed step, with a fresh set of attempts. A step that is waiting to retry stops waiting."""
     audit = _audit(by, reason)
 
@@ -33,15 +33,15 @@ def retry(incidents: Targets, *, by: Any = None, reason: str = "", progress: Pro
     return for_each(incidents, act, by, progress)
 
 
-def skip(incidents: Targets, *, by: Any = None, reason: str = "", progress: Progress | None = None) -> Report:
+def skip(incidents: Targets, *, by: Any = None, reason: str = "", progress: Progress | None = None) -> Result:
     """Go on as if the failed step were done."""
     audit = _audit(by, reason)
 
     def act(target: Target) -> None:
         run = target.run
         refusal = "A decision or a parallel step cannot be skipped."
-        for token in _tokens(target, STUCK, lambda t: not isinstance(run.step_of(t), Decision | Fork), refusal):
-            run.release(token, Resolution.SKIPPED)
+        for token in _tokens(target, STUCK, lambda t: run.step_of(t).is_skippable, refusal):
+            run.close_visit(token, Resolution.SKIPPED)
             if "undoes" in token.data:
                 run.note(Kind.SKIPPED, token.step, **audit)
                 run.arrive(token, token.step)
@@ -53,7 +53,7 @@ def skip(incidents: Targets, *, by: Any = None, reason: str = "", progress: Prog
 
 def take_error_route(
     incidents: Targets, *, by: Any = None, reason: str = "", progress: Progress | None = None
-) -> Report:
+) -> Result:
     """Give up on the failing step now, and take its `onError`."""
     audit = _audit(by, reason)
 
@@ -63,9 +63,9 @@ def take_error_route(
             token.message, token.code = token.message or "An operator gave up on the step.", token.code or 0
             if token.state != TokenState.STALLED:
                 run.log_incident(
-                    token, Failure(nature=Nature.FAULT, message=token.message, code=token.code), routed=True
+                    token, Failure(kind=FailureKind.FAULT, message=token.message, code=token.code), routed=True
                 )
-            run.release(token, Resolution.ROUTED)
+            run.close_visit(token, Resolution.ROUTED)
             run.remember_failed(token)
             edge = error_route(run, token)
             assert edge is not None
@@ -74,12 +74,12 @@ def take_error_route(
     return for_each(incidents, act, by, progress)
 
 
-def cancel(instance: Targets, *, by: Any = None, reason: str = "", progress: Progress | None = None) -> Report:
+def cancel(instance: Targets, *, by: Any = None, reason: str = "", progress: Progress | None = None) -> Result:
     """End an instance, with its tasks, timers, retries and incidents. An attempt under way commits nothing."""
     actor, reason = actor_of(by), checked_reason(reason)
 
     def act(target: Target) -> None:
-        # A messenger has no visit, and stands for its instance.
+        # A message has no visit, and stands for its instance.
         if not _paths(replace(target, visit=target.visit or None)):
             raise WrongState("The instance has already ended.")
         cancelling.cancel(target.run, reason, actor=actor)
@@ -92,16 +92,18 @@ def revive(run: Run, token: Token) -> None:
     data = token.data
     if token.state == TokenState.STALLED:
         run.resolve(token, Resolution.RETRIED)
-        token.spent, token.moves, token.held_since = 0, 0, None
+        token.attempts_used, token.steps_since_wait, token.held_since = 0, 0, None
         token.forget("streak", "conflicts", "waitingSince")
-    run.rest(token, TokenState.REPORTED if token.report else TokenState.READY, run.batch.now)
     if "waitingSince" in data:
-        token.state, token.since = TokenState.WAITING.value, data["waitingSince"]
+        run.set_state(token, TokenState.WAITING, run.batch.now)
+        token.since = data["waitingSince"]
+    else:
+        run.set_state(token, TokenState.REPORTED if token.report else TokenState.READY, run.batch.now)
 
 
 def error_route(run: Run, token: Token) -> Edge | None:
     step = run.step_of(token)
-    return Edge("onError", step.failure.on_error) if isinstance(step, Call) and step.failure.handled else None
+    return Edge("onError", step.failure.on_error) if step.failure.handled else None
 
 
 def _audit(by: Any, reason: str) -> dict[str, Any]:
@@ -124,7 +126,7 @@ def _tokens(
     failing = [token for token in tokens if token.state in states]
     if target.visit is None:
         # External work that has not failed is in no trouble, so it has to be asked for by its own token.
-        failing = [token for token in failing if token.state != TokenState.OFFERED or token.spent]
+        failing = [token for token in failing if token.state != TokenState.OFFERED or token.attempts_used]
     if not failing:
         is_held = any(token.state == TokenState.HELD for token in tokens)
         raise WrongState("It is held by an open breaker." if is_held else "The instance has no failing step.")

@@ -5,23 +5,24 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar, cast
 
-from flows.engine.batch import has_several_tokens
 from flows.engine.run import Run
 from flows.exceptions import InvalidInput, WrongState
-from flows.language.graph import Call, Defective, EventWait, ExternalCall, Fork, HumanTask, Process
+from flows.language.graph import EventWait, Process
 from flows.models import ProcessDefinition, Token
 from flows.models.history import Kind
-from flows.models.tokens import TokenState
 from flows.operations import definitions
-from flows.operations.base import Progress, Report, Target, Targets, actor_of, checked_reason, for_each
+from flows.operations.base import Progress, Result, Target, Targets, actor_of, checked_reason, for_each
+from flows.state import CompletedCall, FailedStep, TokenData, TokenState
+
+Note = TypeVar("Note", CompletedCall, FailedStep, TokenData)
 
 _UNBEGUN = (TokenState.READY, TokenState.RETRYING, TokenState.HELD, TokenState.PAUSED, TokenState.STALLED)
 
 
 @dataclass
-class MigrationReport(Report):
+class MigrationResult(Result):
     #: Why each instance that cannot move cannot, by its id.
     refused: dict[int, str] = field(default_factory=dict)
 
@@ -35,7 +36,7 @@ def migrate(
     by: Any = None,
     reason: str = "",
     progress: Progress | None = None,
-) -> MigrationReport:
+) -> MigrationResult:
     """Move to `version`, by default the current one. A step keeps its name unless `steps` maps it to another.
 
     An open incident stays open: retry it afterwards.
@@ -69,7 +70,7 @@ def migrate(
             _move(run, definition, rename)
 
     report = for_each(instances, act, by, progress)
-    return MigrationReport(report.done, report.skipped, refused)
+    return MigrationResult(report.done, report.skipped, refused)
 
 
 def _obstacle(run: Run, definition: ProcessDefinition, rename: Callable[[str], str]) -> str | None:
@@ -81,16 +82,16 @@ def _obstacle(run: Run, definition: ProcessDefinition, rename: Callable[[str], s
         return f"It is already on {version}, or a later one."
     if (new.record.label if new.record else "") != run.instance.record_model:
         return f"Its record is not of the model that {version} runs over."
-    if len(run.tokens) > 1 and not has_several_tokens(new):
+    if len(run.tokens) > 1 and not new.has_several_tokens:
         return f"It has several paths under way, and {version} has only one."
     for name in run.vars:
         if name not in new.vars:
             return f"It holds the var {name}, which {version} does not declare."
         if run.process.vars.get(name) and not new.vars[name]:
             return f"It holds the secret {name}, which {version} would show."
-    for done in [*run.recall("undo", ()), *(t.data["undoes"] for t in run.tokens if "undoes" in t.data)]:
+    for done in [*run.memory.get("undo", ()), *(t.data["undoes"] for t in run.tokens if "undoes" in t.data)]:
         step = new.steps.get(rename(done["step"]))
-        if not isinstance(step, Call) or not step.failure.undo:
+        if step is None or not step.failure.undo:
             return f"It has completed {done['step']}, which has no undo in {version}."
     return next(filter(None, (_misfit(run, token, new, rename, version) for token in run.tokens)), None)
 
@@ -102,12 +103,11 @@ def _misfit(run: Run, token: Token, new: Process, rename: Callable[[str], str], 
     parent = next((held for held in run.tokens if held.visit == token.fork), None)
     if step.fork != (parent and rename(parent.step)) and (parent or not was.fork):
         return f"It is at {token.step}, which lies in another parallel step in {version}."
-    is_forked = token.state == TokenState.WAITING and isinstance(was, Fork)
-    if is_forked and {rename(branch) for branch in getattr(was, "branches", ())} != set(getattr(step, "branches", ())):
+    if token.state == TokenState.WAITING and was.is_join and set(map(rename, was.branch_names)) != step.branch_names:
         return f"It is inside {token.step}, which has other branches in {version}."
     is_begun = token.state not in _UNBEGUN or token.report or token.data.keys() & {"waitingSince", "undoes", "after"}
-    if isinstance(was, Defective):
-        fits = isinstance(step, HumanTask) if "task" in token.data else not token.report or isinstance(step, Call)
+    if was.defect is not None:
+        fits = step.opens_task if "task" in token.data else not token.report or step.is_call
     else:
         fits = not is_begun or type(step) is type(was)
     return None if fits else f"It has begun {token.step}, which is another kind of step in {version}."
@@ -115,34 +115,34 @@ def _misfit(run: Run, token: Token, new: Process, rename: Callable[[str], str], 
 
 def _move(run: Run, definition: ProcessDefinition, rename: Callable[[str], str]) -> None:
     # An event that is being saved right now still names its wait as the old version does.
-    waits = [name for name, step in run.process.steps.items() if isinstance(step, EventWait) and rename(name) != name]
-    run.remember("renamedWaits", {name: rename(name) for name in waits})
+    waits = run.process.steps_of(EventWait)
+    run.remember({"renamedWaits": {name: rename(name) for name in waits if rename(name) != name}})
     run.instance.definition_id, run.process, run.contents_changed = definition.pk, definition.graph, True
-    for notes in ("undo", "failed"):
-        run.remember(notes, [_renamed(note, rename) for note in run.recall(notes, ())])
-    run.remember("kept", [rename(step) for step in run.recall("kept", ())])
+    run.remember({"undo": [_renamed(note, rename) for note in run.memory.get("undo", ())]})
+    run.remember({"failed": [_renamed(note, rename) for note in run.memory.get("failed", ())]})
+    run.remember({"kept": [rename(step) for step in run.memory.get("kept", ())]})
     for token in run.tokens:
         if (name := rename(token.step)) != token.step:
-            run.batch.journal.renamed[name].append((run.instance.pk, token.visit))
+            run.batch.pending.renamed[name].append((run.instance.pk, token.visit))
             token.step = name
         token.data = _renamed(token.data, rename)
-        if not isinstance(run.step_of(token), ExternalCall):
+        if not run.step_of(token).is_external:
             token.topic = ""
         # A worker works out anew what its timers, topic, breaker or pause are in this version.
         if token.state in (TokenState.OFFERED, TokenState.HELD, TokenState.PAUSED):
             token.topic = ""
-            run.rest(token, TokenState.READY, run.batch.now)
-        elif token.state == TokenState.WAITING and not isinstance(run.step_of(token), Fork):
+            run.set_state(token, TokenState.READY, run.batch.now)
+        elif token.state == TokenState.WAITING and not run.step_of(token).is_join:
             token.due = run.batch.now
 
 
-def _renamed(note: dict[str, Any], rename: Callable[[str], str]) -> dict[str, Any]:
-    """One of the engine's notes, with the steps that it names."""
-    note = dict(note)
+def _renamed(given: Note, rename: Callable[[str], str]) -> Note:
+    """A copy of one of the engine's notes, in which the steps have their new names."""
+    note: dict[str, Any] = dict(given)
     if "step" in note:
         note["step"] = rename(note["step"])
     if "sideOf" in note:
         note["sideOf"] = [rename(step) for step in note["sideOf"]]
     if "undoes" in note:
         note["undoes"] = _renamed(note["undoes"], rename)
-    return note
+    return cast(Note, note)

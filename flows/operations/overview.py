@@ -6,7 +6,8 @@ from collections import Counter, defaultdict
 
 from django.db.models import Count, Sum
 
-from flows.models import ProcessInstance, Tally, clock
+from flows.db import clock
+from flows.models import AttemptStatistic, ProcessInstance
 
 
 def activity_counts() -> dict[str, Counter[str]]:
@@ -23,7 +24,7 @@ def activity_counts() -> dict[str, Counter[str]]:
 def failures_by_hour(hours: int = 24) -> dict[str, list[int]]:
     """By process, the failed attempts in each of the last hours. The current hour is last."""
     first = int(clock.now() // 3600) - hours + 1
-    failed = Tally.objects.filter(outcome="failed", hour__gte=first, hour__lt=first + hours)
+    failed = AttemptStatistic.objects.filter(outcome="failed", hour__gte=first, hour__lt=first + hours)
     series: dict[str, list[int]] = defaultdict(lambda: [0] * hours)
     for process, hour, count in failed.values_list("process", "hour").annotate(Sum("count")):
         series[process][hour - first] = count

@@ -8,9 +8,9 @@ from typing import Any
 from django.core.exceptions import ValidationError
 from django.db.models import Model, QuerySet
 
+from flows.db.primary import rows_of
 from flows.exceptions import NotFound
 from flows.models import ProcessInstance
-from flows.models.base import rows_of
 from flows.records import snapshots
 from flows.registry import registry
 

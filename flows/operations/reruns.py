@@ -9,33 +9,33 @@ from flows.exceptions import WrongState
 from flows.language.graph import Node, Process, Route
 from flows.models.history import Kind
 from flows.models.instances import State
-from flows.models.tokens import TokenState
-from flows.operations.base import Progress, Report, Target, Targets, actor_of, checked_reason, for_each
+from flows.operations.base import Progress, Result, Target, Targets, actor_of, checked_reason, for_each
+from flows.state import FailedStep, TokenState
 
 
-def rerun(instances: Targets, *, by: Any = None, reason: str = "", progress: Progress | None = None) -> Report:
+def rerun(instances: Targets, *, by: Any = None, reason: str = "", progress: Progress | None = None) -> Result:
     """The step keeps its idempotency key. Steps that failed in different branches all run again."""
     actor, reason = actor_of(by), checked_reason(reason)
 
     def act(target: Target) -> None:
         run = target.run
-        if run.instance.state != State.COMPLETED or not run.recall("failed"):
+        if run.instance.state != State.COMPLETED or not run.memory.get("failed"):
             raise WrongState("The instance did not end on an error route.")
-        if run.recall("compensated"):
+        if run.memory.get("compensated"):
             raise WrongState("The instance has compensated: what came before the failed step has been undone.")
-        origins = _origins(run.process, run.recall("failed"))
-        erased = frozenset(run.recall("erased", ()))
+        origins = _origins(run.process, run.memory["failed"])
+        erased = frozenset(run.memory.get("erased", ()))
         if missing := [name for origin in origins for name in _needed(run.process, origin["step"], erased)]:
             raise WrongState(f"It needs the secret {missing[0]}, which was erased when the instance ended.")
         run.instance.state, run.instance.ended_at = State.RUNNING.value, None
-        run.remember("failed", None)
+        run.remember({"failed": []})
         for origin in origins:
             run.note(Kind.RERUN, origin["step"], actor=actor, message=reason)
             token = run.spawn(origin["step"], fork=_join_of(run, origin["step"]))
             token.visit, token.attempts = origin["visit"], origin["attempts"]
             if "sideOf" in origin:
                 token.data = {"sideOf": origin["sideOf"]}
-        run.batch.journal.rerun_instances.append(run.instance.pk)
+        run.batch.pending.rerun_instances.append(run.instance.pk)
 
     return for_each(instances, act, by, progress)
 
@@ -48,13 +48,13 @@ def _join_of(run: Run, step: str) -> str:
     join = next((token for token in run.tokens if token.step == fork), None)
     if join is None:
         join = run.spawn(fork, fork=_join_of(run, fork))
-        run.rest(join, TokenState.WAITING, None)
+        run.set_state(join, TokenState.WAITING, None)
     return join.visit
 
 
-def _origins(process: Process, failures: list[dict[str, Any]]) -> list[dict[str, Any]]:
+def _origins(process: Process, failures: list[FailedStep]) -> list[FailedStep]:
     """The failures that are not downstream of an earlier one."""
-    origins: list[dict[str, Any]] = []
+    origins: list[FailedStep] = []
     for failure in failures:
         if any(failure["step"] in _reach(process, origin["step"]) for origin in origins):
             continue

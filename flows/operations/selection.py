@@ -13,6 +13,7 @@ from typing import Any
 from django.db.models import Q, QuerySet
 
 from flows.exceptions import InvalidInput
+from flows.keys import key_text
 from flows.models import Incident, ProcessDefinition, ProcessInstance, Token, UserTask
 from flows.models.incidents import IncidentQuerySet, Resolution
 from flows.models.instances import UNFINISHED, Activity, InstanceQuerySet
@@ -23,7 +24,7 @@ INSTANCE_STATES = (*Activity.values, "live")
 INCIDENT_STATES = ("open", "resolved", *Resolution.values, "any")
 TASK_STATES = (*UserTask.State.values, "any")
 
-#: Holds for every token. Stating it keeps a join to the instances off the completed ones, which are nearly all.
+#: Admission for every token. Stating it keeps a join to the instances off the completed ones, which are nearly all.
 OF_UNFINISHED_INSTANCE = Q(instance__activity__in=UNFINISHED)
 
 
@@ -128,7 +129,7 @@ def tasks(where: Filter, among: QuerySet[UserTask]) -> QuerySet[UserTask]:
 def stored_key(label: str, text: str) -> str:
     """Spell a record's key as our tables do: a UUID, say, has several spellings. Raises Django's ValidationError."""
     registration = registry.models.get(label)
-    return str(registration.model._meta.pk.to_python(text)) if registration else text
+    return key_text(registration.model, text) if registration else text
 
 
 def _period(event: str) -> dict[str, str]:

@@ -10,11 +10,14 @@ from typing import Any
 from django.db.models import Model, QuerySet
 
 from errorcodes import assign_codes
+from flows.db import bulk
+from flows.db.primary import alias, atomic, fetch, rows_of
+from flows.db.starts import can_check_definition
 from flows.engine import starts, variables
 from flows.exceptions import InvalidInput, MissingCode, WrongState
+from flows.keys import key_of, key_text
 from flows.language.graph import Process
-from flows.models import HistoryEntry, ProcessInstance, StartRequest, bulk, graphs
-from flows.models.base import alias, atomic, connection, fetch, rows_of
+from flows.models import HistoryEntry, ProcessInstance, StartRequest, graphs
 from flows.models.definitions import graph_of
 from flows.models.graphs import digest_of
 from flows.models.history import Kind
@@ -76,9 +79,9 @@ def start_many(name: str, queryset: QuerySet[Any], *, by: Any = None) -> int:
     records = rows_of(model).filter(pk__in=queryset.values(model._meta.pk.attname)).order_by("pk")
     if process.trigger and process.trigger.business_key:
         rows = records.only(process.trigger.business_key.name).iterator(_CHUNK)
-        particulars = (starts.keys_of(process, str(row.pk), row) for row in rows)
+        particulars = (starts.keys_of(process, key_of(row), row) for row in rows)
     else:
-        keys = map(str, records.values_list("pk", flat=True).iterator(_CHUNK))
+        keys = (key_text(model, pk) for pk in records.values_list("pk", flat=True).iterator(_CHUNK))
         particulars = ({"record_key": key, "business_key": key} for key in keys)
     started = 0
     with atomic():
@@ -90,7 +93,7 @@ def start_many(name: str, queryset: QuerySet[Any], *, by: Any = None) -> int:
 
 def _start_as_last_time(name: str, record: Model | None, vars: Mapping[str, Any] | None) -> ProcessInstance | None:
     """One statement, which itself checks that the version last seen is still the one. None if it is not."""
-    if name not in _last_seen or connection().vendor != "postgresql":
+    if name not in _last_seen or not can_check_definition():
         return None
     definition_id, digest = _last_seen[name]
     process = graphs.cached(digest)

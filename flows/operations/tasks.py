@@ -10,7 +10,6 @@ from django.core.exceptions import ValidationError
 from errorcodes import assign_codes
 from flows.engine import cancelling, interpreter
 from flows.engine.batch import Batch
-from flows.engine.happenings import Happening
 from flows.engine.run import Run
 from flows.engine.steps import timers, writes
 from flows.engine.steps.tasks import barring_task
@@ -18,9 +17,10 @@ from flows.exceptions import InvalidInput, MissingCode, NotPermitted, WrongState
 from flows.language.graph import Event, HumanTask
 from flows.models import Token, UserTask
 from flows.models.history import Kind
-from flows.models.tokens import TokenState
 from flows.operations.base import actor_of, batch_by
 from flows.records import entries
+from flows.records.events import RecordEvent
+from flows.state import TokenState
 
 _UPDATE = frozenset({Event.UPDATE})
 
@@ -48,14 +48,14 @@ def complete_task(
             action = _checked_action(step, action)
             _edit(run, step, values or {})
             said = writes.apply(run, token, step.setter) if step.setter else ""
-            run.remember("action", action)
-            run.remember("kept", None)
-            token.moves = 0
+            run.remember({"action": action})
+            run.remember({"kept": []})
+            token.steps_since_wait = 0
             run.go_on(token, Kind.COMPLETED, actor=actor_of(user), message=": ".join(filter(None, [action, said])))
             stored.state, stored.action = UserTask.State.COMPLETED, action or ""
-            stored.completed_by, stored.closed_at = user, batch.journal.moment
+            stored.completed_by, stored.closed_at = user, batch.pending.moment
             stored.save()
-            interpreter.drive(run)
+            interpreter.execute(run)
     if aborted:
         # Out here, so that the cancellation is committed.
         raise WrongState("The task has been withdrawn: its process no longer applies to the record.")
@@ -99,9 +99,9 @@ def _lock_open(batch: Batch, task: UserTask, user: Any, *, with_record: bool) ->
 def _lock(batch: Batch, task: UserTask, user: Any, *, with_record: bool) -> tuple[Run, Token, HumanTask, UserTask]:
     run, stored = _lock_open(batch, task, user, with_record=with_record)
     token = next(token for token in run.tokens if token.visit == stored.visit)
-    step = run.step_of(token)
-    if run.process.defect or not isinstance(step, HumanTask):
-        raise MissingCode(run.process.defect or getattr(step, "reason", "The step is no longer a user task."))
+    step = run.process.steps_of(HumanTask).get(token.step)
+    if run.process.defect or step is None:
+        raise MissingCode(run.process.defect or run.step_of(token).defect or "The step is no longer a user task.")
     if token.state != TokenState.WAITING:
         raise WrongState("The task's step has an open incident.")
     if stored.claimed_by_id not in (None, user.pk):
@@ -139,7 +139,7 @@ def _edit(run: Run, step: HumanTask, values: Mapping[str, Any]) -> None:
     if changes and record is not None and registration:
         writes.write(run.batch, run.instance, record, changes)
         key = run.instance.record_key
-        run.batch.happenings.append(Happening(source=registration, key=key, events=_UPDATE, origin=run.instance.pk))
+        run.batch.record_events.append(RecordEvent(source=registration, key=key, kinds=_UPDATE, origin=run.instance.pk))
 
 
 def _plain(name: str) -> str:

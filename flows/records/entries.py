@@ -11,7 +11,7 @@ from django.core.exceptions import ValidationError
 from django.db.models import BooleanField, CharField, Field, JSONField, Model, TextField
 from django.utils import timezone
 
-from flows.models.base import rows_of
+from flows.db.primary import rows_of
 
 
 def cleaned(field: Field[Any, Any], value: Any, record: Model) -> Any:

@@ -11,10 +11,10 @@ from typing import Any
 from django.core.exceptions import ValidationError
 from django.db.models import Field, Model
 
+from flows.db.primary import connection, rows_of
 from flows.exceptions import MissingRow
+from flows.keys import key_of, key_text
 from flows.language.graph import Path
-from flows.models.base import connection, rows_of
-from flows.models.instances import key_of
 from flows.registry import concrete
 
 Changes = Mapping["Field[Any, Any]", Any]
@@ -39,7 +39,7 @@ class Rows:
     def load(self, model: type[Model], keys: Collection[str]) -> dict[str, Model]:
         known = self._known[model]
         if missing := [key for key in keys if key not in known]:
-            known.update((str(row.pk), row) for row in rows_of(model).filter(pk__in=missing).order_by())
+            known.update((key_of(row), row) for row in rows_of(model).filter(pk__in=missing).order_by())
         return {key: known[key] for key in keys if key in known}
 
     def lock(self, model: type[Model], keys: Collection[str]) -> dict[str, Model | None]:
@@ -50,13 +50,13 @@ class Rows:
             # A full lock would collide with the one that inserting a child takes on its parent.
             locking = rows_of(model).select_for_update(no_key=True, skip_locked=not self._wait)
             for row in locking.filter(pk__in=wanted).order_by("pk"):
-                key = str(row.pk)
+                key = key_of(row)
                 known[key] = row
                 self._locked.add((model, key))
                 wanted.discard(key)
         held = set()
         if wanted and not self._wait:
-            held = {str(pk) for pk in rows_of(model).filter(pk__in=wanted).values_list("pk", flat=True)}
+            held = {key_text(model, pk) for pk in rows_of(model).filter(pk__in=wanted).values_list("pk", flat=True)}
         return {key: None if key in wanted else known[key] for key in keys if key not in held}
 
     def lock_one(self, model: type[Model], key: str) -> Model | None:
@@ -84,11 +84,11 @@ class Rows:
             missing = [peer for peer in peers if peer is not None and (target, model, peer) not in self._related]
             self._related.update(dict.fromkeys((target, model, peer) for peer in missing))
             for found in rows_of(model).filter(**{f"{target.attname}__in": missing}).order_by():
-                self._known[model].setdefault(str(found.pk), found)
+                self._known[model].setdefault(key_of(found), found)
                 self._related[target, model, getattr(found, target.attname)] = found
         related = self._related[target, model, value]
         # Locking it since may have brought in a newer copy.
-        return None if related is None else self._known[model][str(related.pk)]
+        return None if related is None else self._known[model][key_of(related)]
 
     def find(self, relation: Any, reference: Any) -> Any:
         """The value for a foreign key, from the related row's primary key or its `name` in any letter case."""

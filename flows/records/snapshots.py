@@ -6,7 +6,7 @@ from typing import Any
 
 from django.db.models import Model
 
-from flows.models.base import alias
+from flows.db.primary import alias
 
 
 def take(row: Model) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from django.core.exceptions import ValidationError
 from django.db.models import Model
 
 from errorcodes import EngineError, is_conflict
-from flows.exceptions import Conflict, GateRefused, TransitionRefused
+from flows.exceptions import GateRefused, TransitionRefused, mark_as_refusal
 from flows.language.graph import RowReference
 from flows.records.rows import Changes, Rows
 from flows.registry import Registration, registry
@@ -75,10 +75,6 @@ def write(rows: Rows, row: Model, changes: Changes) -> list[Transition]:
     return transitions
 
 
-def is_refusal(error: BaseException) -> bool:
-    return isinstance(error, EngineError) and error.http_status == Conflict.http_status
-
-
 def _check_lifecycle(registration: Registration, old: Status, new: Status) -> None:
     if registration.lifecycle is None:
         return
@@ -101,5 +97,5 @@ def _pass_gates(rows: Rows, registration: Registration, row: Model, new: Status)
             raise GateRefused(" ".join(error.messages)) from error
         except EngineError as error:
             if not is_conflict(error):
-                error.http_status = Conflict.http_status
+                mark_as_refusal(error)
             raise

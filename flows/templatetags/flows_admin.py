@@ -15,7 +15,7 @@ from django.utils.html import format_html
 from django.utils.translation import gettext as _
 
 import errorcodes
-from flows.models import clock
+from flows.db import clock
 
 register = template.Library()
 

@@ -10,10 +10,12 @@ from collections import deque
 from django.db import connections
 
 from flows import conf
-from flows.engine import claims, turns
-from flows.engine.claims import Claim
+from flows.db import write_lock
+from flows.db.primary import connection
+from flows.engine.advance import release
+from flows.engine.calls import claims
+from flows.engine.calls.claims import Claim
 from flows.models import Heartbeat, Place
-from flows.models.base import connection
 from flows.worker import places, wakeups
 
 logger = logging.getLogger("flows")
@@ -25,7 +27,7 @@ _LOOK_EVERY = 1.0
 
 
 class Keeper:
-    """Holds the claims that the shift has not begun. It gives them back, renews the lease, and calls in a relief."""
+    """Admission the claims that the shift has not begun. It releases them, renews the lease, and queues a shift."""
 
     def __init__(self, place: int) -> None:
         self._place = place
@@ -63,7 +65,7 @@ class Keeper:
     def become_attentive(self) -> None:
         was_busy, self._is_busy = self._is_busy, False
         if was_busy:
-            with turns.turn():
+            with write_lock.held():
                 places.mark(self._place, Place.State.ATTENTIVE)
 
     def stop(self) -> None:
@@ -81,8 +83,8 @@ class Keeper:
 
     def _return(self, unbegun: list[Claim]) -> bool:
         if unbegun:
-            with turns.turn():
-                claims.give_back(unbegun)
+            with write_lock.held():
+                release(unbegun)
         return bool(unbegun)
 
     def _keep(self) -> None:
@@ -102,12 +104,12 @@ class Keeper:
                 return
             unbegun = self._empty_hand()
         if self._return(unbegun) or not self._is_busy:
-            with turns.turn():
+            with write_lock.held():
                 places.mark(self._place, Place.State.BUSY)
                 self._is_busy = True
                 wakeups.wake()
         if time.monotonic() - self._renewed_at > conf.seconds(conf.setting("LEASE")) / 3:
-            with turns.turn():
+            with write_lock.held():
                 claims.renew(current)
                 Heartbeat.beat()
             self._renewed_at = time.monotonic()
@@ -118,7 +120,7 @@ class Keeper:
         """A cluster takes messages ahead of its workers, so the relief may sit behind this call while another idles."""
         is_needed = places.outlook(self._place).due_in < -_LOOK_EVERY / 2
         if is_needed:
-            with turns.turn():
+            with write_lock.held():
                 wakeups.queue_shift()
         self._patience = self._patience * 1.5 if is_needed else _LOOK_EVERY
         self._looks_at = time.monotonic() + self._patience

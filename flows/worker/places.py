@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 from django.conf import settings
 
-from flows.models import Place, clock
-from flows.models.base import execute, fetch
-from flows.models.tokens import nonce
+from flows.db import clock
+from flows.db.primary import execute, fetch, nonce
+from flows.models import Place
 
 #: A shift that has not begun by then may have been lost, so it no longer keeps another from being queued.
 _QUEUED_SECONDS = 10.0

@@ -7,13 +7,15 @@ import time
 
 from django.db import Error as DatabaseError
 
-from flows.engine import limits, stepwise, turns
+from flows.db import clock, write_lock
+from flows.db.primary import connection
+from flows.db.transactions import Relay
+from flows.engine import isolation
 from flows.engine.advance import advance
-from flows.engine.attempts import attempt
-from flows.engine.claims import Claim
-from flows.engine.transactions import Relay
-from flows.models import Heartbeat, clock
-from flows.models.base import connection
+from flows.engine.attempts.attempt import attempt
+from flows.engine.calls import timeouts
+from flows.engine.calls.claims import Claim
+from flows.models import Heartbeat
 from flows.worker import keeper, places, sweep, wakeups
 from flows.worker.watchdog import Watchdog
 
@@ -43,7 +45,7 @@ def run(reserved: str) -> None:
             connection().close()
             time.sleep(1)
             try:
-                with turns.turn():
+                with write_lock.held():
                     places.leave(reserved)
                     wakeups.queue_shift()
                 return
@@ -54,23 +56,23 @@ def run(reserved: str) -> None:
 
 def _work(reserved: str) -> None:
     clock.read()
-    with turns.turn():
+    with write_lock.held():
         place = places.take(reserved, _SHIFT_SECONDS + 1)
     if place is None:
         return
     shift = _Shift(place)
     try:
-        with limits.handling_alarms():
+        with timeouts.handling_alarms():
             shift.work()
     finally:
         shift.keeper.stop()
-    with turns.turn():
+    with write_lock.held():
         # In this order: a commit that saw our place and queued nobody is seen by the look that follows.
         places.leave(reserved)
         outlook = places.outlook(place)
         if outlook.due_in > wakeups.HORIZON:
             # A commit may go on trusting what it saw of our place for a moment.
-            with turns.out_of_turn():
+            with write_lock.released():
                 time.sleep(2 * wakeups.TRUSTED_SECONDS)
             outlook = places.outlook(place)
         if outlook.due_in <= wakeups.HORIZON and not (outlook.attentive or outlook.queued):
@@ -94,8 +96,8 @@ class _Shift:
     def work(self) -> None:
         global _is_new_worker
         if _is_new_worker and places.is_any_lost():
-            with turns.turn():
-                stepwise.advance_longest_due()
+            with write_lock.held():
+                isolation.advance_longest_due()
         _is_new_worker = False
         while time.monotonic() < self.ends:
             if self._round(_batch_size):
@@ -103,12 +105,12 @@ class _Shift:
             elif not self._wait_for_work():
                 break
         if self.reported:
-            with turns.turn():
+            with write_lock.held():
                 advance(0, self.reported)
 
     def _round(self, size: int) -> bool:
         global _batch_size
-        with turns.turn():
+        with write_lock.held():
             began = time.monotonic()
             advanced = advance(size, self.reported)
             advancing = time.monotonic() - began
@@ -168,7 +170,7 @@ class _Shift:
                 if now > self.worked_at + _LINGER_SECONDS:
                     return False
             elif now > self.hands_over and not outlook.queued:
-                with turns.turn():
+                with write_lock.held():
                     wakeups.queue_shift()
             time.sleep(min(self.tick, due_in if due_in > 0 else 0.005))
             has_slept = True

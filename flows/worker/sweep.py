@@ -9,10 +9,11 @@ from django.db import router
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from flows.engine import breakers, turns
-from flows.models import Heartbeat, ProcessDefinition, Token, clock
+from flows.db import clock, write_lock
+from flows.engine.calls import breakers
+from flows.models import Heartbeat, ProcessDefinition, Token
 from flows.models.definitions import graph_of
-from flows.operations import upkeep
+from flows.operations import maintenance
 from flows.worker import places, wakeups
 
 logger = logging.getLogger("flows")
@@ -23,7 +24,7 @@ _COMPILED_AT_START = 50
 
 
 def run() -> None:
-    with turns.turn():
+    with write_lock.held():
         # A Schedule's shortest period is a minute, but the scheduler looks every 30 s. Be due at each look, so
         # that when a whole cluster is lost, another is watching by the time its leases end.
         _schedules().update(next_run=timezone.now())
@@ -34,9 +35,9 @@ def run() -> None:
         if earliest is not None and earliest <= clock.now() + wakeups.HORIZON:
             # Whoever seems to be coming may be dead, or its message lost.
             wakeups.queue_shift()
-    upkeep.reassign_abandoned_tasks()
-    upkeep.merge_tally()
-    upkeep.prune(for_seconds=_PRUNING_SECONDS)
+    maintenance.reassign_abandoned_tasks()
+    maintenance.merge_statistics()
+    maintenance.prune(for_seconds=_PRUNING_SECONDS)
 
 
 def install() -> None:
@@ -68,7 +69,7 @@ def on_worker_start(**kwargs: Any) -> None:
         # Compiling takes a moment, which is better spent now than when a retry falls due.
         for digest in ProcessDefinition.objects.current().values_list("digest", flat=True)[:_COMPILED_AT_START]:
             graph_of(digest)
-        with turns.turn():
+        with write_lock.held():
             wakeups.queue_shift()
     except Exception:
         # Raised, it would kill the worker, and each one that replaces it.

@@ -12,8 +12,8 @@ from typing import Any
 from django.conf import settings
 from django.db import transaction
 
-from flows.models import clock
-from flows.models.base import alias, connection
+from flows.db import clock
+from flows.db.primary import alias, connection
 from flows.worker import places
 
 logger = logging.getLogger("flows")

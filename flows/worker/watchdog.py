@@ -8,8 +8,7 @@ from __future__ import annotations
 import faulthandler
 
 from flows import conf
-from flows.engine.claims import Claim
-from flows.language.graph import Notify
+from flows.engine.calls.claims import Claim
 
 _STDERR = 2
 
@@ -21,7 +20,7 @@ class Watchdog:
         self._limit: float | None = None
 
     def watch(self, claim: Claim) -> None:
-        if isinstance(claim.call, Notify) and claim.call.for_each:
+        if claim.call.is_limited_by_row:
             # Its limit is for each message, so the whole has none.
             self.rest()
         elif claim.time_limit != self._limit:

@@ -4,7 +4,8 @@ import pytest
 from django.db import connection
 
 import flows
-from flows.models import HistoryEntry, Incident, ProcessInstance, Token, clock
+from flows.db import clock
+from flows.models import HistoryEntry, Incident, ProcessInstance, Token
 from flows.operations import base
 from flows.testing import advance
 from tests.admin import scenes

@@ -6,7 +6,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 import flows
 from flows.models import Heartbeat, Token
-from flows.operations.upkeep import merge_tally
+from flows.operations.maintenance import merge_statistics
 from flows.testing import advance
 from tests.api.calls import ROOT, Client, person
 from tests.support import publish
@@ -53,7 +53,7 @@ def test_metrics(api, stall, outage, invoice):
     flows.pause("Flow", "mark")
 
     before = scrape(api)
-    merge_tally()
+    merge_statistics()
     for metrics in (before, scrape(api)):
         assert metrics["flows_attempts_total", "0", "failed", "Flow", "send"] == 4
         assert metrics["flows_attempts_total", "", "succeeded", "Flow", "send"] == 1

@@ -1,4 +1,4 @@
-"""Holds the hot paths to their numbers of queries, and the claim to its index."""
+"""Admission the hot paths to their numbers of queries, and the claim to its index."""
 
 from contextlib import contextmanager
 
@@ -8,8 +8,9 @@ from django.test.utils import CaptureQueriesContext
 
 import flows
 from errorcodes import EngineError
+from flows.db import clock
 from flows.engine.advance import advance
-from flows.models import Token, clock
+from flows.models import Token
 from tests.shop.models import Invoice, Tenant
 from tests.support import postgres_only, publish
 

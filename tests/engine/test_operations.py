@@ -8,9 +8,9 @@ from django.contrib.auth.models import Group, User
 import errorcodes
 import flows
 from errorcodes import Code
-from flows.models import HistoryEntry, Incident, ProcessInstance, Tally, UserTask
+from flows.models import AttemptStatistic, HistoryEntry, Incident, ProcessInstance, UserTask
 from flows.models.incidents import cause_of
-from flows.operations import upkeep
+from flows.operations import maintenance
 from flows.testing import advance, assert_path, failing
 from tests.shop.models import Invoice
 from tests.support import fresh, publish, raises
@@ -172,19 +172,19 @@ def test_pruning_keeps_what_is_open_and_starts_nothing_again(calls, settings):
     stuck.save()
     with failing("work"):
         advance(timedelta(days=29))
-    assert upkeep.prune() == 0
+    assert maintenance.prune() == 0
     settings.FLOWS = {"KEEP": "P30D"}
-    assert upkeep.prune() == 0
+    assert maintenance.prune() == 0
     advance(timedelta(days=2))
-    assert upkeep.prune() == 1
+    assert maintenance.prune() == 1
     done.save()
     assert ProcessInstance.objects.get() == Incident.objects.open().get().instance
     assert set(HistoryEntry.objects.values_list("instance", flat=True)) == {ProcessInstance.objects.get().pk}
 
 
 def test_merging_the_tally_keeps_its_totals(stalled):
-    upkeep.merge_tally()
-    rows = Tally.objects.all()
+    maintenance.merge_statistics()
+    rows = AttemptStatistic.objects.all()
     assert sum(row.count for row in rows) == 3
     assert len({(row.hour, row.bucket) for row in rows}) == len(rows)
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import errorcodes
 import flows
-from flows.engine.retries import LONGEST_WAIT, wait
+from flows.engine.calls.retries import LONGEST_WAIT, wait
 from flows.models import Breaker, HistoryEntry, Incident, ProcessInstance, Token
 from flows.testing import advance
 from tests.shop.models import Invoice

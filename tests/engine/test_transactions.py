@@ -9,7 +9,8 @@ from django.db import connection, transaction
 
 import flows
 from errorcodes import Code, EngineError
-from flows.models import Breaker, Incident, ProcessInstance, clock
+from flows.db import clock
+from flows.models import Breaker, Incident, ProcessInstance
 from flows.testing import advance
 from tests.shop.models import Customer, Invoice, LedgerEntry
 from tests.support import elsewhere, fresh, postgres_only, publish

@@ -4,7 +4,8 @@ from datetime import timedelta
 import pytest
 
 from errorcodes import Code
-from flows.models import Incident, clock
+from flows.db import clock
+from flows.models import Incident
 from flows.testing import advance
 from tests.external.wire import ROUTES, offer, refusal, start
 from tests.support import fresh

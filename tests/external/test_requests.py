@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from errorcodes import Code
-from flows.external.urls import urlpatterns
+from flows.camunda.urls import urlpatterns
 from tests.external.wire import ROOT, basic, offer, refusal
 from tests.support import fresh
 

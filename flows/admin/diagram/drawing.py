@@ -16,7 +16,7 @@ from flows.admin.diagram.shapes import START, Move, Shape
 from flows.admin.paging import number
 from flows.admin.positions import TONES
 from flows.admin.selection import Selection
-from flows.language.graph import Call, Process
+from flows.language.graph import Process
 from flows.models import Breaker, Pause, ProcessDefinition, ProcessInstance, Token
 from flows.operations.permissions import VIEW_INSTANCES
 
@@ -76,7 +76,7 @@ def _draw(
         item: dict[str, Any] = {"shape": shape, "is_reached": shape in reached}
         if shape.step:
             name = shape.step.name
-            breaker = shape.step.failure.breaker if isinstance(shape.step, Call) else None
+            breaker = shape.step.failure.breaker if shape.step else None
             is_paused = any(pause.covers(process.name, name, breaker) for pause in pauses)
             item |= _step(shape, badges.get(name, []), is_paused=is_paused, is_open=breaker in opened)
             item["url"] = address(name)

@@ -43,13 +43,13 @@ def summary(step: graph.Node) -> tuple[str, str]:
             return "fork", _("in parallel")
         case graph.Defective():
             return "broken", step.reason
-    return "end", _("ends this path")
+        case graph.End():
+            return "end", _("ends this path")
+    return "call", type(step).__name__
 
 
 def policy(step: graph.Node) -> list[tuple[str, str]]:
     """One line of text for each of the step's failure settings, with the key that sets it."""
-    if not isinstance(step, graph.Call):
-        return []
     failure, lines = step.failure, []
     if retry := failure.retry:
         text = ngettext("%(count)s retry, after %(every)s", "%(count)s retries, %(every)s apart", retry.count)

@@ -4,71 +4,75 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from flows.engine import breakers
-from flows.engine.claims import Claim
+from flows.db.primary import nonce
+from flows.engine.calls import breakers
+from flows.engine.calls.claims import Claim
 from flows.engine.run import Run
 from flows.exceptions import MissingCode
-from flows.language.graph import Call, Compensate, Defective, DelegateCall, ExternalCall
+from flows.language.graph import Call, Compensate, DelegateCall
 from flows.models import Token
-from flows.models.tokens import TokenState, nonce
+from flows.state import TokenState
 
 
 def begin(run: Run, token: Token, call: Call) -> None:
     batch = run.batch
     may_claim = _may_claim(run, token, call)
     is_probe = passes_breaker = False
-    if (name := call.failure.breaker) and (breaker := batch.holds.open_breaker(name)):
+    if (name := call.failure.breaker) and (breaker := batch.admission.open_breaker(name)):
         token.held_since = token.held_since or batch.now
         gives_up = breakers.give_up_at(name, token.held_since)
         passes_breaker = batch.now >= gives_up
         if not passes_breaker and batch.now < (breaker.probe_due or 0):
             token.breaker = name
-            run.rest(token, TokenState.HELD, gives_up)
+            run.set_state(token, TokenState.HELD, gives_up)
             return
         is_probe = may_claim and not passes_breaker and breakers.grant_probe(breaker, batch.now)
     if may_claim:
         _claim(run, token, call, is_probe=is_probe, passes_breaker=passes_breaker or is_probe)
-    elif isinstance(call, ExternalCall):
+    elif call.is_external:
         token.topic = call.topic
         if token.state != TokenState.OFFERED:
-            run.rest(token, TokenState.OFFERED, None)
+            run.set_state(token, TokenState.OFFERED, None)
         token.due = token.blocked_since = None
     else:
         # It keeps its place in the queue, for a batch with room.
-        run.rest(token, TokenState.READY, token.due)
+        run.set_state(token, TokenState.READY, token.due)
 
 
 def compensate(run: Run, token: Token, step: Compensate) -> None:
-    if "undoes" in token.data or run.recall("undo"):
+    if has_undo_left(run, token):
         begin(run, token, undo_call(run, token))
     else:
         run.go_on(token, message="Nothing is left to undo.")
 
 
+def has_undo_left(run: Run, token: Token) -> bool:
+    return "undoes" in token.data or "undo" in run.memory
+
+
 def call_of(run: Run, token: Token) -> Call:
     """The call that the token is making: its step, or the undo that a `compensate` has come to."""
-    step = run.step_of(token)
-    if isinstance(step, Defective):
-        raise MissingCode(step.reason)
-    return step if isinstance(step, Call) else undo_call(run, token)
+    if defect := run.step_of(token).defect:
+        raise MissingCode(defect)
+    return run.process.steps_of(Call).get(token.step) or undo_call(run, token)
 
 
 def undo_call(run: Run, token: Token) -> DelegateCall:
     if "undoes" not in token.data:
         # Taken off the list at once, so that two paths that compensate never undo the same call.
-        *earlier, latest = run.recall("undo")
-        run.remember("undo", earlier)
-        run.remember("compensated", True)
-        token.data = token.data | {"undoes": latest}
-    undone = run.process.steps[token.data["undoes"]["step"]]
-    if isinstance(undone, Defective):
-        raise MissingCode(undone.reason)
-    assert isinstance(undone, Call) and undone.failure.undo
+        *earlier, latest = run.memory["undo"]
+        run.remember({"undo": earlier, "compensated": True})
+        token.keep({"undoes": latest})
+    name = token.data["undoes"]["step"]
+    if defect := run.process.steps[name].defect:
+        raise MissingCode(defect)
+    undone = run.process.steps_of(Call)[name]
+    assert undone.failure.undo
     return DelegateCall(
         name=token.step,
         line=undone.line,
         delegate=undone.failure.undo,
-        fields=getattr(undone, "fields", {}),
+        fields=undone.fields,
         failure=replace(undone.failure, handled=False, on_error=None, catch={}, undo=None),
     )
 
@@ -77,8 +81,8 @@ def _may_claim(run: Run, token: Token, call: Call) -> bool:
     batch = run.batch
     if batch.room <= 0:
         return False
-    if isinstance(call, ExternalCall) or batch.topics:
-        return isinstance(call, ExternalCall) and call.topic in batch.topics
+    if call.is_external or batch.topics:
+        return call.topic in batch.topics
     # Each call gets a record that no earlier call has outdated, and a suspect in a worker's death goes alone.
     return not batch.claims or not (token.data.get("suspect") or batch.claims[-1].instance is run.instance)
 
@@ -86,11 +90,11 @@ def _may_claim(run: Run, token: Token, call: Call) -> bool:
 def _claim(run: Run, token: Token, call: Call, *, is_probe: bool, passes_breaker: bool) -> None:
     batch, was_due = run.batch, token.due or run.batch.now
     limit = call.failure.time_limit.seconds if call.failure.time_limit else batch.settings.time_limit
-    if isinstance(call, ExternalCall):
+    if call.is_external:
         token.topic = call.topic
-        run.rest(token, TokenState.RUNNING, batch.now + batch.topics[call.topic])
+        run.set_state(token, TokenState.RUNNING, batch.now + batch.topics[call.topic])
     else:
-        run.rest(token, TokenState.RUNNING, batch.now + batch.settings.lease_for(limit))
+        run.set_state(token, TokenState.RUNNING, batch.now + batch.settings.lease_for(limit))
     token.claim = nonce()
     batch.room = 0 if token.data.get("suspect") and not batch.topics else batch.room - 1
     batch.claims.append(

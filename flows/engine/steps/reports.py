@@ -8,19 +8,19 @@ from typing import Any
 
 from errorcodes import EngineError
 from flows import signals
-from flows.engine import failures, limits, retries
-from flows.engine.happenings import Happening
-from flows.engine.retries import Failure, Nature, Next
+from flows.db import clock
+from flows.engine.calls import failures, retries, timeouts
+from flows.engine.calls.retries import Failure, FailureKind, Next
 from flows.engine.run import Run
 from flows.engine.settings import Settings
 from flows.engine.steps import calls
 from flows.exceptions import WorkerLost
-from flows.language.graph import Call, Edge, Event, ExternalCall, Notify
-from flows.models import Token, clock
+from flows.language.graph import Call, Edge
+from flows.models import Token
 from flows.models.history import Kind
-from flows.models.tokens import TokenState
+from flows.records.events import RecordEvent
+from flows.state import Report, TokenState
 
-_NOTIFY_FAILED = frozenset({Event.NOTIFY_FAILED})
 # Not the shared generator, which users' code may seed and forked workers would share.
 _chance = random.SystemRandom()
 
@@ -28,13 +28,18 @@ _chance = random.SystemRandom()
 def judge(token: Token, call: Call, failure: Failure, settings: Settings, *, is_probe: bool) -> Next | Edge:
     streak = _streak(token, failure)
     return retries.judge(
-        failure, call.failure, default=settings.default_retry, spent=token.spent, streak=streak, is_probe=is_probe
+        failure,
+        call.failure,
+        default=settings.default_retry,
+        used=token.attempts_used,
+        streak=streak,
+        is_probe=is_probe,
     )
 
 
-def failed(failure: Failure, duration: float | None, *, is_probe: bool = False) -> dict[str, Any]:
+def failed(failure: Failure, duration: float | None, *, is_probe: bool = False) -> Report:
     """The report of a failed attempt."""
-    return {"failure": dict(vars(failure)), "duration": duration, "probe": is_probe}
+    return {"failure": failure.stored(), "duration": duration, "probe": is_probe}
 
 
 def read(run: Run, token: Token) -> None:
@@ -45,8 +50,7 @@ def read(run: Run, token: Token) -> None:
     if "failure" in report:
         _after_failure(run, token, call, report, details)
         return
-    if isinstance(call, Notify):
-        _stamp(run, call, report.get("outcome", "sent"))
+    _write_outcome(run, call, report.get("outcome", "sent"))
     if "undoes" in token.data:
         run.note(Kind.SUCCEEDED, token.step, **details)
         run.arrive(token, token.step)
@@ -54,10 +58,12 @@ def read(run: Run, token: Token) -> None:
         run.go_on(token, Kind.SUCCEEDED, **details)
 
 
-def book(run: Run, token: Token, report: dict[str, Any]) -> dict[str, Any]:
+def book(run: Run, token: Token, report: Report) -> dict[str, Any]:
     """Count an attempt and keep what it gave. Returns the details for its entry in the history."""
     failure, duration = report.get("failure"), report["duration"]
-    run.batch.journal.count_attempt(run.instance.process, token.step, failure and failure["code"], duration or 0)
+    run.batch.pending.count_attempt(
+        run.instance.process, token.step, failure["code"] if failure else None, duration or 0
+    )
     run.set_vars(report.get("vars", {}))
     details = {"attempt": token.attempts + 1, "duration": duration, "at": clock.moment(report["at"])}
     message = failure["message"] if failure else report.get("note", "")
@@ -66,8 +72,8 @@ def book(run: Run, token: Token, report: dict[str, Any]) -> dict[str, Any]:
     step = run.step_of(token)
     if failure:
         details["code"] = failure["code"]
-    elif isinstance(step, Call) and step.failure.undo and report.get("outcome") != "skipped":
-        run.remember("undo", [*run.recall("undo", ()), {"step": step.name, "key": token.visit}])
+    elif step.failure.undo and report.get("outcome") != "skipped":
+        run.remember({"undo": [*run.memory.get("undo", ()), {"step": step.name, "key": token.visit}]})
     return details | {"message": message, "actor": report.get("worker", "")}
 
 
@@ -75,29 +81,30 @@ def lease_ended(run: Run, token: Token) -> None:
     """The worker has gone quiet. Which of its claims killed it is not known, unless this was its only one."""
     call = calls.call_of(run, token)
     lost: EngineError
-    if isinstance(call, ExternalCall):
+    if call.is_external:
         limit = call.failure.time_limit
         is_at_limit = limit and (token.due or 0) >= token.since + limit.seconds - 0.001
-        lost = limits.exceeded(limit.seconds) if limit and is_at_limit else WorkerLost("The worker's lock ran out.")
+        lost = timeouts.exceeded(limit.seconds) if limit and is_at_limit else WorkerLost("The worker's lock ran out.")
     elif token.data.get("suspect"):
         lost = WorkerLost("The worker died or stopped during the attempt.")
     else:
         run.note(Kind.NOTED, token.step, message="Its worker was lost. The step runs again, by itself.")
-        token.data = token.data | {"suspect": True}
-        run.rest(token, TokenState.READY, token.due)
+        token.keep({"suspect": True})
+        run.set_state(token, TokenState.READY, token.due)
         run.arrivals.append(token)
         return
     token.report = failed(failures.describe(lost), None) | {"at": run.batch.now}
+    run.set_state(token, TokenState.REPORTED, run.batch.now)
     read(run, token)
 
 
-def _after_failure(run: Run, token: Token, call: Call, report: dict[str, Any], details: dict[str, Any]) -> None:
-    failure = Failure(**report["failure"])
+def _after_failure(run: Run, token: Token, call: Call, report: Report, details: dict[str, Any]) -> None:
+    failure = Failure.restore(report["failure"])
     verdict = judge(token, call, failure, run.batch.settings, is_probe=report["probe"])
-    token.data = token.data | {"streak": [failure.nature, _streak(token, failure)]}
+    token.keep({"streak": (failure.kind, _streak(token, failure))})
     token.code, token.message = failure.code, failure.message
     is_final = verdict not in (Next.RERUN, Next.RETRY)
-    run.batch.journal.announce(
+    run.batch.pending.announce(
         signals.step_failed,
         instance=run.instance,
         step=token.step,
@@ -106,47 +113,47 @@ def _after_failure(run: Run, token: Token, call: Call, report: dict[str, Any], d
         code=failure.code,
         final=is_final,
     )
-    if isinstance(call, Notify):
-        _stamp(run, call, f"failed: {failure.message}", give_up=is_final)
+    _write_outcome(run, call, f"failed: {failure.message}", give_up=is_final)
     if verdict is not Next.RERUN:
-        token.attempts, token.spent = token.attempts + 1, token.spent + 1
+        token.attempts, token.attempts_used = token.attempts + 1, token.attempts_used + 1
     if isinstance(verdict, Edge):
-        if failure.nature != Nature.BUSINESS:
+        if failure.kind != FailureKind.BUSINESS:
             run.log_incident(token, failure, routed=True)
             run.remember_failed(token)
         run.leave(token, verdict, Kind.FAILED, **details)
         return
     run.note(Kind.FAILED, token.step, **details)
     if verdict is Next.RERUN:
-        run.rest(token, TokenState.READY, run.batch.now)
+        run.set_state(token, TokenState.READY, run.batch.now)
         run.arrivals.append(token)
     elif verdict is Next.RETRY:
         due = retries.next_attempt_at(
             failure,
             call.failure,
             default=run.batch.settings.default_retry,
-            spent=token.spent,
+            used=token.attempts_used,
             failed_at=report["at"],
             chance=_chance.random(),
         )
-        run.rest(token, TokenState.RETRYING, due)
-    elif failure.nature == Nature.BUSINESS:
+        run.set_state(token, TokenState.RETRYING, due)
+    elif failure.kind == FailureKind.BUSINESS:
         run.stall(token, replace(failure, message=f"Nothing catches the business error {failure.message}"))
     else:
         run.stall(token, failure)
 
 
 def _streak(token: Token, failure: Failure) -> int:
-    nature, length = token.data.get("streak", (None, 0))
-    return int(length) + 1 if nature == failure.nature else 1
+    kind, length = token.data.get("streak", (None, 0))
+    return length + 1 if kind == failure.kind else 1
 
 
-def _stamp(run: Run, call: Notify, outcome: str, *, give_up: bool = False) -> None:
+def _write_outcome(run: Run, call: Call, outcome: str, *, give_up: bool = False) -> None:
+    """Tell the record how the attempt ended, if the step asks for that: in a column, and by an event."""
     source, record = run.process.record, run.record
-    if call.for_each or source is None or record is None or run.recall("snapshot"):
+    if source is None or record is None or "snapshot" in run.memory:
         return
-    if call.outcome:
-        run.batch.rows.change(record, {call.outcome: failures.cut(outcome, call.outcome.max_length)})
-    if give_up:
-        key = run.instance.record_key
-        run.batch.happenings.append(Happening(source=source, key=key, events=_NOTIFY_FAILED, origin=run.instance.pk))
+    if column := call.outcome_column:
+        run.batch.rows.change(record, {column: failures.cut(outcome, column.max_length)})
+    if give_up and call.failure_event:
+        kinds, key = frozenset({call.failure_event}), run.instance.record_key
+        run.batch.record_events.append(RecordEvent(source=source, key=key, kinds=kinds, origin=run.instance.pk))

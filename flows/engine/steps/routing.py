@@ -1,12 +1,13 @@
-"""Decisions, forks and ends."""
+"""Decisions, forks and ends, and the step that can no longer be run."""
 
 from __future__ import annotations
 
 from flows.engine.run import Run
-from flows.language.graph import Decision, Edge, End, Fork
+from flows.exceptions import MissingCode
+from flows.language.graph import Decision, Defective, Edge, End, Fork
 from flows.models import Token
 from flows.models.history import Kind
-from flows.models.tokens import TokenState
+from flows.state import TokenState
 
 
 def decide(run: Run, token: Token, step: Decision) -> None:
@@ -15,7 +16,7 @@ def decide(run: Run, token: Token, step: Decision) -> None:
 
 def fork(run: Run, token: Token, step: Fork) -> None:
     """The token stays as the join, and moves on when the last branch ends."""
-    run.rest(token, TokenState.WAITING, None)
+    run.set_state(token, TokenState.WAITING, None)
     for branch in step.branches:
         run.note(Kind.PASSED, step.name, outlet="branch", target=branch)
         run.spawn(branch, beside=token, fork=token.visit)
@@ -23,3 +24,7 @@ def fork(run: Run, token: Token, step: Fork) -> None:
 
 def end(run: Run, token: Token, step: End) -> None:
     run.go_on(token)
+
+
+def refuse(run: Run, token: Token, step: Defective) -> None:
+    raise MissingCode(step.reason)

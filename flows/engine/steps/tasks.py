@@ -7,16 +7,16 @@ from typing import Any
 from django.contrib.auth import get_user_model
 from django.contrib.auth.models import Group
 
+from flows.db.primary import rows_of
 from flows.engine.run import Run
 from flows.engine.steps import timers
 from flows.exceptions import MissingRow
 from flows.language.graph import Edge, HumanTask
 from flows.models import Token, UserTask
-from flows.models.base import rows_of
 from flows.models.history import Kind
 from flows.models.incidents import Resolution
-from flows.models.tokens import TokenState
 from flows.records.rows import Rows
+from flows.state import TokenState
 
 
 def wait_for_person(run: Run, token: Token, step: HumanTask) -> None:
@@ -27,11 +27,11 @@ def wait_for_person(run: Run, token: Token, step: HumanTask) -> None:
             return
         _open(run, token, step)
     if step.expire and timers.has_fired(run, token, step.expire):
-        run.release(token, Resolution.SKIPPED)
+        run.close_visit(token, Resolution.SKIPPED)
         run.leave(token, Edge("expire", step.expire.then), Kind.EXPIRED)
         return
     if step.timeout and timers.has_fired(run, token, step.timeout):
-        token.data, token.moves = token.data | {"timedOut": True}, 0
+        token.data, token.steps_since_wait = token.data | {"timedOut": True}, 0
         run.note(Kind.TIMED_OUT, step.name, outlet="timeout", target=step.timeout.then or "")
         if step.timeout.then:
             side = run.spawn(step.timeout.then, beside=token, fork=token.fork)
@@ -48,16 +48,16 @@ def barring_task(run: Run, step: HumanTask, user: Any) -> UserTask | None:
 
 
 def _open(run: Run, token: Token, step: HumanTask) -> None:
-    journal = run.batch.journal
+    pending = run.batch.pending
     task = {"instance_id": run.instance.pk, "process": run.instance.process, "step": step.name, "visit": token.visit}
-    journal.tasks.append(task | _assignment(run, step) | {"created_at": journal.moment})
+    pending.tasks.append(task | _assignment(run, step) | {"created_at": pending.moment})
     timers.begin_waiting(run, token)
-    token.data = token.data | {"task": True}
+    token.keep({"task": True})
 
 
 def _assign_anew(run: Run, token: Token, step: HumanTask) -> None:
     """It stays the same task, so its timers run on."""
-    run.batch.journal.reassigned[token.visit] = _assignment(run, step)
+    run.batch.pending.reassigned[token.visit] = _assignment(run, step)
     run.note(Kind.NOTED, step.name, message="Whoever had the task is gone, so it has been assigned anew.")
     token.forget("abandoned")
 
@@ -67,7 +67,7 @@ def _come_back(run: Run, side: Token, at_task: list[Token]) -> None:
     for token in at_task:
         if token.state == TokenState.WAITING:
             timers.begin_waiting(run, token)
-            token.data = token.data | {"timedOut": False}
+            token.keep({"timedOut": False})
             timers.arm(run, token)
     run.end_path(side)
 

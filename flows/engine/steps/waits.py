@@ -7,12 +7,12 @@ from flows.engine.steps import timers
 from flows.language.graph import Edge, EventWait, TimedWait
 from flows.models import Token
 from flows.models.history import Kind
-from flows.models.tokens import TokenState
+from flows.state import TokenState
 
 
 def wait_for_time(run: Run, token: Token, step: TimedWait) -> None:
     if token.state == TokenState.WAITING:
-        token.moves = 0
+        token.steps_since_wait = 0
     else:
         timers.begin_waiting(run, token)
     if timers.has_fired(run, token, step.timer):
@@ -22,17 +22,17 @@ def wait_for_time(run: Run, token: Token, step: TimedWait) -> None:
 
 
 def wait_for_event(run: Run, token: Token, step: EventWait) -> None:
-    heard = token.data.get("heard", {})
+    heard = token.data.get("heard")
     if token.state != TokenState.WAITING:
         timers.begin_waiting(run, token)
-    elif not heard.get("own"):
+    elif not (heard and heard["own"]):
         # A loop that its own writes keep going has waited for nothing.
-        token.moves = 0
-    kept = run.recall("kept", ())
+        token.steps_since_wait = 0
+    kept = run.memory.get("kept", ())
     if heard and not timers.has_fired(run, token, step.expire, by=heard["at"]):
         run.go_on(token, message=f"{_event(step)} happened.")
     elif not heard and step.name in kept:
-        run.remember("kept", [name for name in kept if name != step.name])
+        run.remember({"kept": [name for name in kept if name != step.name]})
         run.go_on(token, message=f"{_event(step)} had already happened.")
     elif step.expire and timers.has_fired(run, token, step.expire):
         run.leave(token, Edge("expire", step.expire.then), Kind.EXPIRED)
@@ -42,27 +42,29 @@ def wait_for_event(run: Run, token: Token, step: EventWait) -> None:
 
 def take_in_events(run: Run) -> None:
     """Each makes its wait due, or is kept for when the wait is reached."""
-    messengers = [token for token in run.tokens if token.state == TokenState.EVENT]
-    for messenger in messengers:
-        run.drop(messenger)
-    for messenger in messengers:
-        if not isinstance(run.process.steps.get(messenger.step), EventWait):
-            messenger.step = run.recall("renamedWaits", {}).get(messenger.step, messenger.step)
-        step = run.process.steps.get(messenger.step)
+    messages = [token for token in run.tokens if token.state == TokenState.EVENT]
+    for message in messages:
+        run.drop(message)
+    for message in messages:
+        waits = run.process.steps_of(EventWait)
+        if message.step not in waits:
+            message.step = run.memory.get("renamedWaits", {}).get(message.step, message.step)
+        step = waits.get(message.step)
         waiting = [token for token in run.tokens if token.state == TokenState.WAITING]
-        if isinstance(step, EventWait) and run.instance.is_live:
-            _hear(run, messenger, [t for t in waiting if t.step == step.name and "heard" not in t.data])
+        if step and run.instance.is_live:
+            _hear(run, message, [t for t in waiting if t.step == step.name and "heard" not in t.data])
         for token in waiting:
-            if not messenger.step and "until" in token.data:
+            if not message.step and "until" in token.data:
                 token.due = run.batch.now
 
 
-def _hear(run: Run, messenger: Token, waiting: list[Token]) -> None:
+def _hear(run: Run, message: Token, waiting: list[Token]) -> None:
     """It moves nothing: the wait is left as any step is, with the record locked and its status checked."""
     for token in waiting:
-        token.data, token.due = token.data | {"heard": messenger.data | {"at": messenger.since}}, run.batch.now
+        token.keep({"heard": {"own": message.data["own"], "at": message.since}})
+        token.due = run.batch.now
     if not waiting:
-        run.remember("kept", sorted({*run.recall("kept", ()), messenger.step}))
+        run.remember({"kept": sorted({*run.memory.get("kept", ()), message.step})})
 
 
 def _event(step: EventWait) -> str:

@@ -8,16 +8,18 @@ from typing import Any
 from django.db.models import DateField, DateTimeField, Field, IntegerField, Model
 
 from flows import signals
-from flows.engine.batch import Batch
-from flows.engine.failures import cut
-from flows.engine.happenings import DATE_WRITTEN, Happening
+from flows.db import clock
+from flows.engine.calls.failures import cut
+from flows.engine.context import BatchContext
 from flows.engine.run import Run
+from flows.keys import key_of, key_text
 from flows.language.graph import Computed, Event, RowReference, Setter, Write
-from flows.models import ProcessInstance, Token, clock
-from flows.models.instances import key_of
+from flows.models import ProcessInstance, Token
 from flows.records import statuses
+from flows.records.events import DATE_WRITTEN, RecordEvent
 from flows.records.rows import Changes
 from flows.registry import Registration, registry
+from flows.state import RoutedError
 
 
 def take(run: Run, token: Token, step: Write) -> None:
@@ -38,23 +40,23 @@ def apply(run: Run, token: Token, setter: Setter) -> str:
     return ", ".join(f"{field.name} = {_shown(value)}" for field, value in setter.values.items())
 
 
-def write(batch: Batch, instance: ProcessInstance, row: Model, changes: Changes) -> None:
+def write(batch: BatchContext, instance: ProcessInstance, row: Model, changes: Changes) -> None:
     """Any write that a flow makes to a locked row, with the events and signals that follow from it."""
     for source, old, new in statuses.write(batch.rows, row, changes):
-        batch.happenings.append(_happening(source, row, Event.TRANSITION, instance))
-        batch.journal.announce(signals.status_changed, source.model, record=row, old=old, new=new, instance=instance)
-    batch.happenings += date_happenings(instance, row, changes)
+        batch.record_events.append(_event(source, row, Event.TRANSITION, instance))
+        batch.pending.announce(signals.status_changed, source.model, record=row, old=old, new=new, instance=instance)
+    batch.record_events += date_events(instance, row, changes)
 
 
-def date_happenings(instance: ProcessInstance, row: Model, written: Iterable[Any]) -> list[Happening]:
+def date_events(instance: ProcessInstance, row: Model, written: Iterable[Any]) -> list[RecordEvent]:
     if not any(isinstance(field, DateField) for field in written):
         return []
-    return [_happening(source, row, DATE_WRITTEN, instance) for source in registry.lineage_of(type(row))]
+    return [_event(source, row, DATE_WRITTEN, instance) for source in registry.lineage_of(type(row))]
 
 
-def _happening(source: Registration, row: Model, event: str, instance: ProcessInstance) -> Happening:
-    key = str(getattr(row, source.model._meta.pk.attname))
-    return Happening(source=source, key=key, events=frozenset({event}), origin=instance.pk, values=dict(row.__dict__))
+def _event(source: Registration, row: Model, event: str, instance: ProcessInstance) -> RecordEvent:
+    key = key_text(source.model, getattr(row, source.model._meta.pk.attname))
+    return RecordEvent(source=source, key=key, kinds=frozenset({event}), origin=instance.pk, values=dict(row.__dict__))
 
 
 def _value(run: Run, token: Token, field: Field[Any, Any], value: Any) -> Any:
@@ -63,10 +65,10 @@ def _value(run: Run, token: Token, field: Field[Any, Any], value: Any) -> Any:
     if not isinstance(value, Computed):
         return value
     if value is Computed.NOW:
-        now = run.batch.journal.moment
+        now = run.batch.pending.moment
         return now if isinstance(field, DateTimeField) else clock.local(now).date()
     # A step that an error route reaches may be reached the ordinary way too.
-    error = token.data.get("error", {"message": "", "code": None})
+    error = token.data.get("error") or RoutedError(message="", code=None)
     if value is Computed.ERROR:
         return cut(error["message"], field.max_length)
     if isinstance(field, IntegerField):

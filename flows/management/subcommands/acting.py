@@ -14,7 +14,7 @@ from flows.management.subcommands.base import Subcommand
 from flows.management.terminal import Column, Terminal, counted
 from flows.models import ProcessInstance, Token
 from flows.operations import actions
-from flows.operations.base import Report
+from flows.operations.base import Result
 
 _PREVIEWED = 10
 
@@ -48,13 +48,13 @@ def confirm(question: str, chosen: Selection, terminal: Terminal) -> None:
     terminal.confirm(question.format(counted(len(ids), "instance")))
 
 
-def show_report(done: str, report: Report, terminal: Terminal, skipped: str = "Skipped") -> None:
+def show_report(done: str, report: Result, terminal: Terminal, skipped: str = "Skipped") -> None:
     terminal.say(f"{done}: {report.done:,}.", "green" if report.done else "")
     for reason, count in report.skipped.most_common():
         terminal.say(f"{skipped} {count:,}: {reason}", "yellow")
 
 
-def fail_if_all_refused(report: Report) -> None:
+def fail_if_all_refused(report: Result) -> None:
     if report.skipped and not report.done:
         raise CommandError("Nothing was done.")
 

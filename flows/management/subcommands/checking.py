@@ -11,12 +11,12 @@ from django.db.models import Count, Q
 
 from flows import language
 from flows.checks.definitions import broken_links
-from flows.language.graph import Defective, Process
+from flows.db.primary import atomic
+from flows.language.graph import Process
 from flows.management.subcommands.base import Subcommand
 from flows.management.subcommands.publishing import add_files, read_files
 from flows.management.terminal import Terminal, counted
 from flows.models import ProcessDefinition, ProcessInstance
-from flows.models.base import atomic
 
 
 class Check(Subcommand):
@@ -72,4 +72,4 @@ def _defects(definition: ProcessDefinition) -> Iterator[str]:
         return
     if definition.is_current and process.trigger and process.trigger.defect:
         yield process.trigger.defect
-    yield from (step.reason for step in process.steps.values() if isinstance(step, Defective))
+    yield from (step.defect for step in process.steps.values() if step.defect)

@@ -8,7 +8,7 @@ from flows import conf, models
 from flows.management import arguments
 from flows.management.subcommands.base import Subcommand
 from flows.management.terminal import Terminal, counted
-from flows.operations import controls, definitions, upkeep
+from flows.operations import controls, definitions, maintenance
 
 
 class Pause(Subcommand):
@@ -74,7 +74,7 @@ class Prune(Subcommand):
             terminal.say('Nothing was pruned: FLOWS["KEEP"] is not set, so finished instances are kept for ever.')
             return
         with terminal.progress("Prune", None) as advance:
-            pruned = upkeep.prune(progress=advance)
+            pruned = maintenance.prune(progress=advance)
         terminal.say(f"Pruned {counted(pruned, 'instance')}.", "green")
 
 

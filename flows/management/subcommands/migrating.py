@@ -62,7 +62,7 @@ def _select(options: Namespace) -> selection.Selection:
     return selection.Selection.load(actions.migration_targets(selection.parsed(options), options.to))
 
 
-def _name_refused(report: migration.MigrationReport, most: int) -> None:
+def _name_refused(report: migration.MigrationResult, most: int) -> None:
     """Adds to each reason the ids that it is about."""
     by_reason = defaultdict(list)
     for instance_id, reason in report.refused.items():

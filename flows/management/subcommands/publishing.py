@@ -7,10 +7,10 @@ from pathlib import Path
 
 from django.core.management.base import CommandError
 
+from flows.db.primary import atomic
 from flows.management.subcommands.base import Subcommand
 from flows.management.terminal import Terminal, counted
 from flows.models import ProcessDefinition
-from flows.models.base import atomic
 from flows.operations import definitions, files
 
 

@@ -10,12 +10,12 @@ from typing import Any
 from django.core.exceptions import FieldError, ValidationError
 from django.db.models import Model
 
+from flows.db.primary import alias, atomic
 from flows.exceptions import InvalidInput
 from flows.language.graph import Process
 from flows.management import arguments
 from flows.management.subcommands.base import Subcommand
 from flows.management.terminal import Terminal, counted
-from flows.models.base import alias, atomic
 from flows.operations import definitions, starting
 from flows.operations.records import find
 

@@ -10,11 +10,12 @@ from django.db.models.fields.json import KT
 from django.db.models.functions import Cast
 
 from errorcodes import assign_codes
+from flows.db import clock
 from flows.exceptions import NotFound
-from flows.models import Token, clock
+from flows.models import Token
 from flows.models.definitions import graph_of
-from flows.models.tokens import TokenState
 from flows.operations.external.tasks import LOCKED, SUSPENDED, Task, TaskId, missing
+from flows.state import TokenState
 
 _ORDERS: dict[str, F | Case] = {
     "id": F("instance_id"),

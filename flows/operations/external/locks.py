@@ -13,17 +13,19 @@ from django.db.models import Q, QuerySet
 
 from errorcodes import assign_codes
 from flows import conf, signals
-from flows.engine import events, interpreter
+from flows.db import clock
+from flows.db.primary import atomic
+from flows.engine import interpreter
 from flows.engine.batch import Batch
+from flows.engine.events.dispatching import dispatch
 from flows.engine.run import Run
 from flows.exceptions import WrongState
-from flows.models import Token, clock
-from flows.models.base import atomic
-from flows.models.tokens import TokenState
+from flows.models import Token
 from flows.operations.base import actor_of, batch_by
 from flows.operations.external import tasks
 from flows.operations.external.finding import Filter, external_tokens
 from flows.operations.external.tasks import Task, TaskId
+from flows.state import TokenState
 
 MOST_TASKS = 1000
 _LOOK_EVERY = 0.2
@@ -124,12 +126,12 @@ def _fetch(
     for further in _LOOK_PAST:
         for queue in queues:
             for run, token in _take(batch, queue, batch.room + further, tokens) if batch.room else ():
-                if batch.room and run.holds(token) and token.topic in topics:
+                if batch.room and run.has(token) and token.topic in topics:
                     claimed.append(_claim(run, token, worker, topics[token.topic].lock_seconds))
         if batch.claims or not batch.runs:
             break
     # One branch's step may have cancelled the instance after another's was claimed.
-    return [task for task in claimed if task and batch.runs[task.instance.pk].holds(task.token)]
+    return [task for task in claimed if task and batch.runs[task.instance.pk].has(task.token)]
 
 
 def _take(batch: Batch, queue: QuerySet[Token], limit: int, wanted: QuerySet[Token]) -> list[tuple[Run, Token]]:
@@ -145,7 +147,7 @@ def _claim(run: Run, token: Token, worker: str, seconds: float) -> Task | None:
     offered = token.since if token.due is None else token.due
     earlier, room = len(batch.claims), batch.room
     batch.topics, batch.room = {token.topic: seconds}, 1
-    interpreter.drive(run, [token])
+    interpreter.execute(run, [token])
     if len(batch.claims) == earlier:
         batch.room = room
         return None
@@ -164,12 +166,12 @@ def _claim(run: Run, token: Token, worker: str, seconds: float) -> Task | None:
 
 
 def _offer_again(run: Run, task: Task) -> None:
-    run.rest(task.token, TokenState.OFFERED, None)
+    run.set_state(task.token, TokenState.OFFERED, None)
     task.token.since = task.notes.offered
 
 
 def _save(batch: Batch) -> None:
-    events.dispatch(batch.save())
+    dispatch(batch.save())
     # Unlike a shift, a request does not stay to watch what it leaves, such as the end of a lock.
     if dues := [token.due for run in batch.runs.values() for token in run.tokens if token.due is not None]:
         signals.work_due.send(Token, at=min(dues))

@@ -10,17 +10,18 @@ from typing import Any
 from django.db import Error as DatabaseError
 
 from errorcodes import EngineError
-from flows.engine import breakers, cancelling, failures, interpreter, variables
-from flows.engine.retries import Failure, Nature
+from flows.engine import cancelling, interpreter, variables
+from flows.engine.calls import breakers, failures
+from flows.engine.calls.retries import Failure, FailureKind
 from flows.engine.run import Run
 from flows.engine.steps import reports
 from flows.exceptions import BusinessError, NotFound, WrongState
 from flows.models.history import Kind
-from flows.models.tokens import TokenState
 from flows.operations import interventions
 from flows.operations.base import actor_of, batch_by
 from flows.operations.external import tasks
 from flows.operations.external.tasks import Task, TaskId
+from flows.state import Report, TokenState
 
 logger = logging.getLogger("flows")
 
@@ -67,11 +68,13 @@ def fail(
             task.note(details=failures.clean(details, secrets, failures.TRACEBACK_LENGTH))
         said = failures.clean(message, secrets) or f"Worker {worker} reported a failure, and gave no message."
         code = failures.describe(EngineError(said)).code
-        failure = Failure(nature=Nature.FAULT, message=said, code=code, traceback=task.notes.details)
+        failure = Failure(kind=FailureKind.FAULT, message=said, code=code, traceback=task.notes.details)
         if task.notes.is_probe or (task.keeps_own_count and retries != 0):
             return failure
         task.note(retries=retries)
-        return replace(failure, retries=retries, delay=delay) if retries else replace(failure, nature=Nature.PERMANENT)
+        return (
+            replace(failure, retries=retries, delay=delay) if retries else replace(failure, kind=FailureKind.PERMANENT)
+        )
 
     try:
         _report(task_id, worker, values, verdict, by)
@@ -101,7 +104,7 @@ def _set_retries(run: Run, task: Task, retries: int, actor: str) -> None:
         if task.is_claimed:
             raise WrongState(f"External task {task.id} is locked. Unlock it before setting its retries to 0.")
         message = f"{actor or 'The application'} set the task's retries to 0."
-        run.stall(token, Failure(nature=Nature.PERMANENT, message=message, code=0))
+        run.stall(token, Failure(kind=FailureKind.PERMANENT, message=message, code=0))
     elif task.keeps_own_count:
         raise WrongState(f"The step {token.step} declares `retry` or `onError`, and so keeps its own count.")
     task.note(retries=retries)
@@ -117,11 +120,13 @@ def _report(text_id: str, worker: str, values: Values, verdict: _Verdict, by: An
             produced = _produced(task, values)
             failure = verdict(task, variables.secrets(run.process, before, produced))
             notes, breaker, duration = task.notes, task.call.failure.breaker, max(batch.now - token.since, 0)
-            outcome = reports.failed(failure, duration, is_probe=notes.is_probe) if failure else {"duration": duration}
+            outcome: Report = (
+                reports.failed(failure, duration, is_probe=notes.is_probe) if failure else {"duration": duration}
+            )
             token.report = outcome | {"at": batch.now, "vars": produced, "worker": worker}
-            token.moves = 0
-            run.rest(token, TokenState.REPORTED, batch.now)
-            interpreter.drive(run, [token], one_step=one_step)
+            token.steps_since_wait = 0
+            run.set_state(token, TokenState.REPORTED, batch.now)
+            interpreter.execute(run, [token], one_step=one_step)
             _restore(run, before, values.transient)
     if aborted:
         # Out here, so that the cancellation is committed.
@@ -148,9 +153,9 @@ def _tell_breaker(name: str, failure: Failure | None, instance_id: int, *, went_
         if failure is None:
             if (breaker := breakers.look_up(name)) and breaker.failures:
                 breakers.record_success(name, went_through_open=went_through_open)
-        elif failure.nature != Nature.BUSINESS:
+        elif failure.kind != FailureKind.BUSINESS:
             # Workers count down to `retries: 0` by habit, so that does not clear the dependency.
-            breakers.record_failure(name, replace(failure, nature=Nature.FAULT), instance_id)
+            breakers.record_failure(name, replace(failure, kind=FailureKind.FAULT), instance_id)
     except DatabaseError:
         # The answer is stored, and the worker must not be told otherwise.
         logger.exception("Breaker %s could not be told of an external attempt.", name)

@@ -9,9 +9,9 @@ from django.core.exceptions import ValidationError
 from django.db.models import Field, Model
 
 from errorcodes import assign_codes
+from flows.db.primary import rows_of
 from flows.exceptions import InvalidInput, NotFound
 from flows.models import ProcessInstance
-from flows.models.base import rows_of
 from flows.operations import definitions, starting
 from flows.operations.external.tasks import RECORD_KEY
 

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import re
 from dataclasses import asdict, dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
-from flows.engine import retries
 from flows.engine.batch import Batch
+from flows.engine.calls import retries
 from flows.engine.run import Run
 from flows.engine.settings import Settings
 from flows.exceptions import ClaimLost, NotFound, WrongState
 from flows.language.graph import ExternalCall, Process
 from flows.models import ProcessInstance, Token
-from flows.models.tokens import TokenState
+from flows.state import ExternalNotes, TokenState
 
 #: The variable that holds the primary key of the instance's record.
 RECORD_KEY = "recordKey"
@@ -42,13 +42,13 @@ class TaskId(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Notes:
+    """`state.ExternalNotes`, with the values that a task starts from."""
+
     claims: int = 0
-    #: These four are about the latest claim.
     worker: str = ""
     offered: float = 0
     is_probe: bool = False
     passes_breaker: bool = False
-    #: The worker's own count, for a step that has none.
     retries: int | None = None
     details: str = ""
 
@@ -70,8 +70,7 @@ class Task:
     @property
     def call(self) -> ExternalCall:
         """A step that can no longer be read counts as one that declares nothing. The engine stalls it."""
-        step = self.process.steps.get(self.token.step)
-        return step if isinstance(step, ExternalCall) else ExternalCall(name=self.token.step, line=0, topic="")
+        return self.process.steps_of(ExternalCall).get(self.token.step) or ExternalCall(name=self.token.step, line=0)
 
     @property
     def notes(self) -> Notes:
@@ -106,7 +105,10 @@ class Task:
             return 0
         if self.keeps_own_count:
             return max(
-                1 + retries.further_attempts(self.call.failure, Settings.read().default_retry) - self.token.spent, 1
+                1
+                + retries.further_attempts(self.call.failure, Settings.read().default_retry)
+                - self.token.attempts_used,
+                1,
             )
         return self.notes.retries or None
 
@@ -120,7 +122,7 @@ class Task:
         return {name: value for name, value in self.instance.vars.items() if name in (self.call.uses or ())}
 
     def note(self, **changes: Any) -> None:
-        self.token.data = self.token.data | {"external": asdict(replace(self.notes, **changes))}
+        self.token.keep({"external": cast(ExternalNotes, asdict(replace(self.notes, **changes)))})
 
     def lock_until(self, end: float) -> None:
         self.token.due = min(end, self.deadline)

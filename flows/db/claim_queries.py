@@ -1,0 +1,84 @@
+"""Finds and locks tokens and their instances. Every round and operation asks this, so it is spared the ORM."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Collection
+from functools import cache
+from typing import Any, NamedTuple
+
+from django.db.models import F, QuerySet
+
+from flows.db import bulk
+from flows.db.primary import connection, fetch, table
+
+# A subquery, since a join would lose an instance that is migrated while we wait for it.
+_DIGEST = "(SELECT digest FROM flows_processdefinition WHERE id = instance.definition_id)"
+
+
+class Locked(NamedTuple):
+    """A token, its instance, and the digest of the instance's definition."""
+
+    token: Any
+    instance: Any
+    digest: str
+
+
+def longest_due(now: float, limit: int) -> list[Locked]:
+    return _lock_free(f"token.due <= {now!r} ORDER BY token.due LIMIT {limit:d}")
+
+
+def due_in(instance_ids: Collection[int], now: float) -> list[Locked]:
+    # "+ 0" keeps the planner off the index of due times, which would walk the whole backlog.
+    return _lock_free(f"token.instance_id IN ({bulk.id_list(instance_ids)}) AND token.due + 0 <= {now!r}")
+
+
+def first_of(tokens: QuerySet[Any], limit: int) -> list[Locked]:
+    joined = tokens.select_related("instance").annotate(digest=F("instance__definition__digest"))
+    locked = joined.select_for_update(of=("instance", "self"), no_key=True, skip_locked=True)
+    return [Locked(token, token.instance, token.digest) for token in locked[:limit]]
+
+
+def instances(ids: Collection[int]) -> list[tuple[Any, str]]:
+    """Lock and load instances, each with its definition's digest. This waits for its locks, as does `tokens_of`."""
+    rows = _locked(
+        f"SELECT {_columns('processinstance', 'instance')}, {_DIGEST} FROM flows_processinstance AS instance"
+        f" WHERE id IN ({bulk.id_list(ids)}) ORDER BY id"
+    )
+    return list(
+        zip(bulk.objects(table("processinstance"), [row[:-1] for row in rows]), [row[-1] for row in rows], strict=True)
+    )
+
+
+def tokens_of(instance_ids: Collection[int]) -> dict[int, list[Any]]:
+    rows = _locked(
+        f"SELECT {_columns('token', 'token')} FROM flows_token AS token"
+        f" WHERE instance_id IN ({bulk.id_list(instance_ids)}) ORDER BY id + 0"
+    )
+    tokens: dict[int, list[Any]] = defaultdict(list)
+    for token in bulk.objects(table("token"), rows):
+        tokens[token.instance_id].append(token)
+    return tokens
+
+
+def _lock_free(condition: str) -> list[Locked]:
+    rows = _locked(
+        f"SELECT {_columns('token', 'token')}, {_columns('processinstance', 'instance')}, {_DIGEST}"
+        " FROM flows_token AS token JOIN flows_processinstance AS instance ON instance.id = token.instance_id"
+        f" WHERE {condition}",
+        how="OF instance, token SKIP LOCKED",
+    )
+    width = len(bulk.columns_of(table("token"))) + 1
+    tokens = bulk.objects(table("token"), [row[:width] for row in rows])
+    owners = bulk.objects(table("processinstance"), [row[width:-1] for row in rows])
+    return list(map(Locked, tokens, owners, [row[-1] for row in rows]))
+
+
+def _locked(query: str, how: str = "") -> list[Any]:
+    """It takes no parameters, as searching a long list of ids for placeholders is slow."""
+    return fetch(f"{query} FOR NO KEY UPDATE {how}" if connection().features.has_select_for_update else query)
+
+
+@cache
+def _columns(model: str, name: str) -> str:
+    return f"{name}.id, {bulk.column_list(table(model), f'{name}.')}"

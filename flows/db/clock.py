@@ -1,0 +1,69 @@
+"""The database's clock, as Unix time, so that machines whose own clocks differ agree on what is due."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+
+from django.conf import settings
+from django.utils import timezone
+
+from flows.db.primary import connection
+
+_TRUSTED_SECONDS = 60.0
+
+_read_at = -float("inf")
+_offset = 0.0
+_skipped = 0.0
+
+
+def now() -> float:
+    """Counted on from the last reading, so it trails the database by one reply and never leads it."""
+    if time.monotonic() - _read_at > _TRUSTED_SECONDS:
+        read()
+    return time.monotonic() + _offset + _skipped
+
+
+def read() -> None:
+    global _read_at, _offset
+    database = connection()
+    if database.vendor == "postgresql":
+        with database.cursor() as cursor:
+            cursor.execute("SELECT extract(epoch FROM clock_timestamp())::float8")
+            reading = cursor.fetchone()[0]
+    else:
+        reading = time.time()
+    _read_at = time.monotonic()
+    _offset = reading - _read_at
+
+
+def moment(instant: float | None = None) -> datetime:
+    """A Unix time, or now, as a DateTimeField takes it."""
+    aware = datetime.fromtimestamp(now() if instant is None else instant, UTC)
+    return aware if settings.USE_TZ else timezone.make_naive(aware, timezone.get_default_timezone())
+
+
+def local(value: datetime) -> datetime:
+    """In the site's time zone, which a naive time already is."""
+    return value.astimezone(timezone.get_default_timezone()) if value.tzinfo else value
+
+
+def instant(value: datetime) -> float:
+    return (value if value.tzinfo else value.replace(tzinfo=timezone.get_default_timezone())).timestamp()
+
+
+@contextmanager
+def skipping() -> Iterator[Callable[[float], None]]:
+    """For tests: gives a function that puts this process's clock forward, until the block ends."""
+    global _skipped
+
+    def skip(seconds: float) -> None:
+        global _skipped
+        _skipped += seconds
+
+    try:
+        yield skip
+    finally:
+        _skipped = 0.0

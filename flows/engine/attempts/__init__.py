@@ -1,0 +1,1 @@
+"""Makes a claimed call and reports how it ended."""

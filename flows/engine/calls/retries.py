@@ -1,0 +1,110 @@
+"""What follows a failed attempt. No ORM and no clock."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import Enum, StrEnum, auto
+from typing import Any, cast
+
+from flows.language.graph import Edge, FailurePolicy, Retry
+from flows.state import StoredFailure
+
+MOST_CONFLICTS = 10
+MOST_DEATHS = 3
+#: A century: later than anyone waits, and early enough to be a date.
+LONGEST_WAIT = 100 * 365 * 86400.0
+
+
+class FailureKind(StrEnum):
+    FAULT = "fault"
+    PERMANENT = "permanent"
+    BUSINESS = "business"
+    CONFLICT = "conflict"
+    DEATH = "death"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Failure:
+    """Why an attempt failed, in a form that is safe to store and show."""
+
+    kind: FailureKind
+    message: str
+    code: int
+    #: A BusinessError's.
+    name: str | None = None
+    #: The wait that the failure itself asks for, in seconds.
+    delay: float | None = None
+    #: How many more attempts an external worker asks for.
+    retries: int | None = None
+    traceback: str = ""
+
+    def stored(self) -> StoredFailure:
+        values: Any = dict(vars(self))
+        values["nature"] = values.pop("kind")
+        return cast(StoredFailure, values)
+
+    @classmethod
+    def restore(cls, stored: StoredFailure) -> Failure:
+        values: dict[str, Any] = dict(stored)
+        return cls(kind=FailureKind(values.pop("nature")), **values)
+
+
+class Next(Enum):
+    #: At once, spending no attempt.
+    RERUN = auto()
+    RETRY = auto()
+    STALL = auto()
+
+
+def judge(
+    failure: Failure, policy: FailurePolicy, *, default: Retry, used: int, streak: int, is_probe: bool
+) -> Next | Edge:
+    """`used` counts earlier failed attempts; `streak` the conflicts or deaths in a row, this one included."""
+    caught = failure.name if failure.kind == FailureKind.BUSINESS else failure.code
+    if caught is not None and caught in policy.catch:
+        return Edge("catch", policy.catch[caught], str(caught))
+    match failure.kind:
+        case FailureKind.BUSINESS:
+            return Next.STALL
+        case FailureKind.CONFLICT if streak < MOST_CONFLICTS:
+            return Next.RERUN
+        case FailureKind.DEATH if streak < MOST_DEATHS:
+            return Next.RERUN
+        case FailureKind.FAULT if is_probe:
+            return Next.RERUN
+        case FailureKind.FAULT if _follows_worker(failure, policy) or used < further_attempts(policy, default):
+            return Next.RETRY
+    return Edge("onError", policy.on_error) if policy.handled else Next.STALL
+
+
+def further_attempts(policy: FailurePolicy, default: Retry) -> int:
+    return policy.retry.count if policy.retry else 0 if policy.handled else default.count
+
+
+def next_attempt_at(
+    failure: Failure, policy: FailurePolicy, *, default: Retry, used: int, failed_at: float, chance: float
+) -> float:
+    """`used` counts this failure too, and `chance` is a random number from 0 to 1."""
+    if failure.delay is not None and (failure.retries is None or _follows_worker(failure, policy)):
+        return failed_at + min(failure.delay, LONGEST_WAIT)
+    retry = policy.retry or default
+    return failed_at + wait(
+        every=retry.every.after(failed_at) - failed_at,
+        failures=used,
+        backoff=retry.backoff,
+        cap=retry.max_every.after(failed_at) - failed_at if retry.max_every else LONGEST_WAIT,
+        jitter=retry.jitter * chance,
+    )
+
+
+def wait(*, every: float, failures: int, backoff: float = 1, cap: float = LONGEST_WAIT, jitter: float = 0) -> float:
+    """The seconds after the nth failure. Jitter is added after the cap, so that capped waits still spread out."""
+    try:
+        grown = every * float(backoff) ** (failures - 1)
+    except OverflowError:
+        grown = cap
+    return max(every, min(grown, cap)) * (1 + jitter)
+
+
+def _follows_worker(failure: Failure, policy: FailurePolicy) -> bool:
+    return bool(failure.retries) and not policy.retry and not policy.handled

@@ -1,0 +1,40 @@
+"""What the instances in one batch share: the time, users' rows, the claims made so far, and the writes to come."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import cached_property
+
+from flows.db import clock
+from flows.engine.calls.admission import Admission
+from flows.engine.calls.claims import Claim
+from flows.engine.pending import PendingWrites
+from flows.engine.settings import Settings
+from flows.records.events import RecordEvent
+from flows.records.rows import Rows
+
+
+class BatchContext:
+    def __init__(self, *, in_worker: bool = False, room: int = 0, actor: str = "") -> None:
+        self.now = clock.now()
+        #: A worker never waits for a locked row, and has nobody to raise a refusal to.
+        self.in_worker = in_worker
+        #: How many more calls it may claim.
+        self.room = room
+        #: The topics whose external calls it may claim, each with the seconds that the lock lasts.
+        self.topics: Mapping[str, float] = {}
+        self.rows = Rows(wait=not in_worker)
+        self.pending = PendingWrites(self.now, actor)
+        self.claims: list[Claim] = []
+        #: The events that its writes to users' rows raise.
+        self.record_events: list[RecordEvent] = []
+        #: The ids of the tokens to delete.
+        self.dropped: list[int] = []
+
+    @cached_property
+    def settings(self) -> Settings:
+        return Settings.read()
+
+    @cached_property
+    def admission(self) -> Admission:
+        return Admission(self.now)

@@ -1,0 +1,67 @@
+"""Starts the processes whose trigger an event matches."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from django.db.models import Q
+
+from flows.db.primary import execute
+from flows.engine import interpreter, starts
+from flows.engine.batch import Batch
+from flows.exceptions import MissingCode
+from flows.language.graph import Event, Process
+from flows.models import ProcessInstance
+from flows.models.instances import LIVE
+from flows.records import snapshots
+from flows.records.events import RecordEvent
+from flows.records.rows import Rows
+
+
+def fire(definition_id: int, process: Process, record_events: list[RecordEvent], rows: Rows) -> None:
+    """The record_events are each of another row."""
+    trigger = process.trigger
+    defect = process.defect or (trigger and trigger.defect)
+    particulars = [
+        {"record_model": record_event.source.label, **_particulars(process, record_event, rows)}
+        for record_event in record_events
+        if (defect or (trigger and record_event.matches(trigger.when, rows))) and _is_first(process, record_event, rows)
+    ]
+    instances = starts.create(definition_id, process, particulars)
+    if defect and instances:
+        _stall([instance["id"] for instance in instances], defect)
+
+
+def _is_first(process: Process, record_event: RecordEvent, rows: Rows) -> bool:
+    label, key = record_event.source.label, record_event.key
+    if Event.DELETE in record_event.kinds:
+        # Of two that delete it at once, the second waits here and finds it gone.
+        return rows.lock_one(record_event.source.model, key) is not None
+    if process.trigger and process.trigger.repeat:
+        # The writer holds the record's lock, so nobody else is asking. One that made the write was live as it did.
+        instances = ProcessInstance.objects.filter(record_model=label, record_key=key, process=process.name)
+        return not instances.filter(Q(state__in=LIVE) | Q(pk=record_event.origin)).exists()
+    once = "INSERT INTO flows_started (record_model, record_key, process) VALUES (%s, %s, %s) ON CONFLICT DO NOTHING"
+    return bool(execute(once, [label, key, process.name]))
+
+
+def _particulars(process: Process, record_event: RecordEvent, rows: Rows) -> dict[str, Any]:
+    field = process.trigger and process.trigger.business_key
+    is_delete = Event.DELETE in record_event.kinds
+    row = record_event.row(rows) if field or is_delete else None
+    if row is None:
+        return {"record_key": record_event.key, "business_key": record_event.key}
+    was = getattr(row, field.attname) if field else None
+    particulars: dict[str, Any] = dict(starts.keys_of(process, record_event.key, row))
+    if field and record_event.saved is not None and getattr(row, field.attname) != was:
+        setattr(record_event.saved, field.attname, getattr(row, field.attname))
+    return particulars | {"memory": {"snapshot": snapshots.take(row)}} if is_delete else particulars
+
+
+def _stall(instance_ids: list[int], defect: str) -> None:
+    """Whether the process should run cannot be told. The save succeeds, and an operator decides."""
+    batch = Batch()
+    for run in batch.lock(instance_ids, with_records=False):
+        error = MissingCode(f"{defect} Retry to run the process for this record all the same, or cancel.")
+        interpreter.stall(run, run.tokens[0], error)
+    batch.save()

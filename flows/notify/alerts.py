@@ -1,0 +1,58 @@
+"""Tells people of a new open incident: through the log and the admins' mail."""
+
+from __future__ import annotations
+
+import logging
+import time
+from contextlib import suppress
+from typing import Any
+
+from django.utils.log import AdminEmailHandler
+
+from flows.db import write_lock
+from flows.engine.calls import timeouts
+from flows.models import Incident
+
+logger = logging.getLogger("flows")
+
+#: An outage is one event, and not a mail for each record that it stalls.
+_QUIET_SECONDS = 600
+_MAILING_SECONDS = 10
+
+_mailed_at: dict[str, float] = {}
+
+
+def on_incident_opened(incident: Incident, **kwargs: Any) -> None:
+    # The stored traceback and not the exception, whose own text and local variables may hold secrets.
+    record = logger.makeRecord(
+        logger.name,
+        logging.ERROR,
+        __file__,
+        0,
+        "%s has stalled with code %s: %s",
+        (str(incident), incident.code, incident.message),
+        exc_info=None,
+        extra={"incident": incident.pk, "instance": incident.instance_id, "code": incident.code},
+        sinfo=incident.traceback or None,
+    )
+    if logger.isEnabledFor(logging.ERROR):
+        logger.handle(record)
+        _mail_admins(record, incident.group)
+
+
+def _mail_admins(record: logging.LogRecord, group: str) -> None:
+    """Django hangs its admin mail on its own logger, which ours does not lead to."""
+    now = time.monotonic()
+    if now - _mailed_at.get(group, -_QUIET_SECONDS) < _QUIET_SECONDS or _mailers(logger) or _mailers(logging.root):
+        return
+    for stale in [key for key, at in _mailed_at.items() if now - at >= _QUIET_SECONDS]:
+        del _mailed_at[stale]
+    _mailed_at[group] = now
+    # The mail server may be the very thing that is down.
+    with suppress(Exception), write_lock.released(), timeouts.time_limit(_MAILING_SECONDS):
+        for handler in _mailers(logging.getLogger("django")):
+            handler.handle(record)
+
+
+def _mailers(source: logging.Logger) -> list[logging.Handler]:
+    return [handler for handler in source.handlers if isinstance(handler, AdminEmailHandler)]

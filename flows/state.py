@@ -1,0 +1,238 @@
+"""What the engine stores about live work: a token's states, the moves between them, and the JSON that goes with them.
+
+Every change of a token's state is made by a function here. The keys of the typed dicts are a stored format: changing
+one takes a data migration.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Literal, NotRequired, TypedDict
+
+from django.db.models import QuerySet, TextChoices
+from django.utils.translation import gettext_lazy as _
+
+if TYPE_CHECKING:
+    from typing import Protocol
+
+    class _Token(Protocol):
+        state: Any
+        due: Any
+        since: Any
+        claim: Any
+        blocked_since: Any
+
+
+class TokenState(TextChoices):
+    #: At a step that the next batch will take.
+    READY = "ready", _("ready")
+    #: Claimed for an attempt. Its lease ends at `due`.
+    RUNNING = "running", _("running")
+    #: The attempt has ended, and `report` says how.
+    REPORTED = "reported", _("call ended")
+    #: Its next attempt is at `due`.
+    RETRYING = "retrying", _("retrying")
+    #: Waiting for a timer, an event, a person or its branches.
+    WAITING = "waiting", _("waiting")
+    OFFERED = "offered", _("waiting for an external worker")
+    HELD = "held", _("held by a breaker")
+    PAUSED = "paused", _("paused")
+    #: It has an open incident.
+    STALLED = "stalled", _("stalled")
+    #: A message, and not a path: the event that its step waits for has happened. The next batch reads and deletes it.
+    EVENT = "event", _("event received")
+
+
+_S = TokenState
+
+#: Where a token may go from each state. It may also stay in its state, and be removed in any.
+TRANSITIONS: Mapping[str, frozenset[TokenState]] = {
+    _S.READY: frozenset({_S.RUNNING, _S.WAITING, _S.OFFERED, _S.HELD, _S.PAUSED, _S.STALLED}),
+    _S.RUNNING: frozenset({_S.REPORTED, _S.READY, _S.OFFERED, _S.STALLED}),
+    _S.REPORTED: frozenset({_S.READY, _S.RETRYING, _S.STALLED}),
+    _S.RETRYING: frozenset({_S.READY, _S.STALLED}),
+    _S.WAITING: frozenset({_S.READY, _S.STALLED}),
+    _S.OFFERED: frozenset({_S.RUNNING, _S.READY, _S.HELD, _S.PAUSED, _S.STALLED}),
+    _S.HELD: frozenset({_S.READY, _S.STALLED}),
+    _S.PAUSED: frozenset({_S.READY, _S.STALLED}),
+    _S.STALLED: frozenset({_S.READY, _S.REPORTED, _S.WAITING}),
+    _S.EVENT: frozenset(),
+}
+#: An attempt is in progress from its claim until a batch has read its report.
+IN_ATTEMPT = frozenset({_S.RUNNING, _S.REPORTED})
+
+#: The move from running to reported, for a worker that has not locked the token. It changes nothing once the claim is
+#: gone. Its parameters are the time, the report, the token's id and the claim.
+REPORT_SQL = "UPDATE flows_token SET state = 'reported', claim = '', due = %s, report = %s WHERE id = %s AND claim = %s"
+
+
+class IllegalTransition(Exception):
+    """A fault in the engine: it tried a move that TRANSITIONS does not list."""
+
+
+def move(token: _Token, state: TokenState, *, due: float | None, now: float) -> None:
+    """Change the state of a token that a batch has locked."""
+    if state != token.state and state not in TRANSITIONS[token.state]:
+        raise IllegalTransition(f"A token cannot go from {token.state} to {state}.")
+    if token.state in IN_ATTEMPT and state != _S.RUNNING:
+        _stop_running(token)
+    token.state, token.due, token.since, token.blocked_since = state.value, due, now, None
+
+
+def remove(token: _Token) -> None:
+    """End the path of a token that a batch has locked. The batch deletes its row."""
+    if token.state in IN_ATTEMPT:
+        _stop_running(token)
+
+
+def resume(tokens: QuerySet[Any], *, now: float) -> int:
+    """Make the paused ones among these tokens ready, in one statement, and return how many."""
+    return tokens.filter(state=_S.PAUSED).update(state=_S.READY, due=now, since=now)
+
+
+def _stop_running(token: _Token) -> None:
+    """Give up what the token's attempt held. Every attempt ends here: reported, lost, released or cancelled."""
+    token.claim = ""
+
+
+class RoutedError(TypedDict):
+    """The failure that sent a path down an error route, for `{error}` and `{errorCode}`."""
+
+    message: str
+    code: int | None
+
+
+class CompletedCall(TypedDict):
+    """A call that has an `undo`: its step, and the idempotency key that it ran under."""
+
+    step: str
+    key: str
+
+
+class FailedStep(TypedDict):
+    """A step that left by its error route, from which an operator can run the instance again."""
+
+    step: str
+    visit: str
+    attempts: int
+    sideOf: NotRequired[list[str]]
+
+
+class HeardEvent(TypedDict):
+    at: float
+    #: The instance's own step raised it.
+    own: bool
+
+
+class ExternalNotes(TypedDict, total=False):
+    """What is kept on an external task from one claim to the next."""
+
+    claims: int
+    #: These four describe the latest claim.
+    worker: str
+    offered: float
+    is_probe: bool
+    passes_breaker: bool
+    #: The worker's own count, for a step that declares none.
+    retries: int | None
+    #: The details of the latest failure.
+    details: str
+
+
+class TokenData(TypedDict, total=False):
+    """`Token.data`. It is replaced and never edited, so that a batch can see that it has changed."""
+
+    # These two stay with the path. The others are dropped when it reaches its next step.
+    error: RoutedError
+    #: The user tasks whose `timeout` began this path.
+    sideOf: list[str]
+
+    # At any step.
+    #: How many times the step was begun in isolation and its worker did not come back.
+    marks: int
+    #: How many times the step met a database conflict in isolation.
+    conflicts: int
+    #: When a token that stalled while waiting began to wait, so that a retry does not restart its timers.
+    waitingSince: float
+
+    # At a call.
+    #: The kind of the latest failure, and how many of that kind came in a row.
+    streak: tuple[str, int]
+    #: Its worker was lost once, so it is next claimed alone.
+    suspect: bool
+    #: At a `compensate` step, the call that is being undone.
+    undoes: CompletedCall
+    external: ExternalNotes
+    #: In a fan-out, the key of the last row done, and how many were sent, skipped and failed.
+    after: str
+    counts: dict[str, int]
+
+    # At a user task.
+    #: It has an open UserTask.
+    task: bool
+    #: Its `timeout` has fired.
+    timedOut: bool
+    #: Whoever had the task is gone, so it must be assigned again.
+    abandoned: bool
+
+    # At a wait.
+    #: Present when a timer reads a date from the record: when the earliest timer fires.
+    until: float | None
+    heard: HeardEvent
+    #: On a message: the instance's own step raised the event.
+    own: bool
+
+
+DataKey = Literal["marks", "conflicts", "waitingSince", "streak", "suspect", "abandoned"]
+
+
+class StoredFailure(TypedDict):
+    """A `retries.Failure`, with its kind under `nature`."""
+
+    nature: str
+    message: str
+    code: int
+    name: str | None
+    delay: float | None
+    retries: int | None
+    traceback: str
+
+
+class Report(TypedDict, total=False):
+    """`Token.report`: how an attempt ended. It has `at` and `duration` by the time it is stored."""
+
+    at: float
+    #: In seconds; None if the worker was lost.
+    duration: float | None
+    #: Absent after a success.
+    failure: StoredFailure
+    #: The failed attempt was a breaker's probe.
+    probe: bool
+    #: The vars that the call set.
+    vars: dict[str, Any]
+    #: For a mail: "sent" or "skipped".
+    outcome: str
+    #: What the history should say.
+    note: str
+    #: The external worker that answered.
+    worker: str
+
+
+class InstanceMemory(TypedDict, total=False):
+    """`ProcessInstance.memory`. An empty value is not stored."""
+
+    #: The action chosen in the latest user task.
+    action: str | None
+    #: The waits whose event came before the path reached them.
+    kept: list[str]
+    #: After a migration, the new name of each renamed wait, for events that were already on their way.
+    renamedWaits: dict[str, str]
+    #: The calls that `compensate` would undo, oldest first.
+    undo: list[CompletedCall]
+    #: An undo has begun, so the instance cannot be run again.
+    compensated: bool
+    failed: list[FailedStep]
+    #: The secrets that have been erased.
+    erased: list[str]
+    #: In an `onDelete` process, the deleted record's last values.
+    snapshot: dict[str, Any]
