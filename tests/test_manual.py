@@ -1,9 +1,7 @@
 """Runs the manual's examples, page by page and in order, with the tests' shop standing in for `billing`."""
 
-import re
 import sys
 import unittest
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -13,10 +11,9 @@ import flows
 from flows.models import ProcessInstance
 from flows.registry import registry
 from flows.testing import advance
+from tests.newcomer.pages import blocks
 from tests.shop import models
 from tests.support import fresh, publish
-
-DOCS = Path(__file__).parents[1] / "docs"
 
 pytestmark = pytest.mark.django_db
 
@@ -37,12 +34,16 @@ def run_page(monkeypatch):
     monkeypatch.setitem(sys.modules, "billing.models", models)
     monkeypatch.setattr(registry, "models", dict(registry.models))
 
-    def run(page):
-        names = {"__name__": page}
-        examples = re.findall(r"```(python|yaml)\n(.*?)```", (DOCS / page).read_text("utf-8"), re.DOTALL)
+    def run(page, **given):
+        """`given` are the names that the page's examples use without importing them."""
+        names = {"__name__": page, **given}
+        examples = [block for block in blocks(f"docs/{page}") if block.language in ("python", "yaml")]
         assert examples
-        for language, text in examples:
-            flows.publish(text) if language == "yaml" else exec(compile(text, page, "exec"), names)
+        for example in examples:
+            if example.language == "yaml":
+                flows.publish(example.text)
+            else:
+                exec(compile(example.text, page, "exec"), names)
         return names
 
     return run

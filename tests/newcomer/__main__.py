@@ -1,5 +1,6 @@
 import argparse
 import os
+import runpy
 import signal
 import sys
 import tempfile
@@ -9,6 +10,7 @@ import django
 
 from tests.newcomer.desk import Desk
 from tests.newcomer.packaging import SOURCES
+from tests.newcomer.pages import PAGES
 
 
 def main():
@@ -29,9 +31,10 @@ def main():
 
 
 def follow_the_pages(folder, source):
-    from tests.newcomer import journey
     from tests.newcomer.browser import Browser
 
+    # A release's pages are followed in that release's order.
+    journey = runpy.run_path(PAGES / "tests/newcomer/journey.py")
     with (
         Desk(folder, source) as desk,
         Browser(
@@ -39,8 +42,8 @@ def follow_the_pages(folder, source):
         ) as browser,
     ):
         try:
-            journey.readme(desk, browser)
-            journey.tutorial(desk, browser)
+            journey["readme"](desk, browser)
+            journey["tutorial"](desk, browser)
             assert "[Q] ERROR" not in desk.log.read_text("utf-8"), "qcluster logged an error."
         except Exception:
             print(f"The terminals showed:\n{desk.log.read_text('utf-8')}", file=sys.stderr)

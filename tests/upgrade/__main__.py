@@ -5,13 +5,14 @@ import tempfile
 from pathlib import Path
 
 from tests.newcomer import packaging
-from tests.upgrade import data
+from tests.upgrade import data, examples
 from tests.upgrade.releases import RELEASES, export
 
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.upgrade", description=sys.modules[__package__].__doc__)
-    parser.parse_args()
+    parser.add_argument("--only", choices=["data", "examples"], help="check the stored data or the examples alone")
+    only = parser.parse_args().only
     # So that what it has started is stopped on the way out.
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda number, frame: sys.exit(128 + number))
@@ -19,7 +20,11 @@ def main():
         print(f"From {version}:", flush=True)
         with tempfile.TemporaryDirectory(prefix="flows-upgrade-") as name:
             folder = Path(name)
-            data.check(folder, export(commit, folder / "release"), packaging.wheel(folder))
+            release = export(commit, folder / "release")
+            if only != "examples":
+                data.check(folder, release, packaging.wheel(folder))
+            if only != "data":
+                examples.check(version, release)
     print("Every release upgrades to the checkout.")
 
 

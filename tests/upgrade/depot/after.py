@@ -2,7 +2,6 @@
 
 from collections import Counter
 from datetime import datetime, timedelta
-from pathlib import Path
 
 import pytest
 from django.contrib.auth.models import Group, User
@@ -17,6 +16,7 @@ import flows
 from flows.models import HistoryEntry, Incident, ProcessInstance
 
 from . import rest
+from .conftest import LOG
 from .flows import CLOSED, SECRET
 from .left import LEFT, Flow, eventually, like
 from .models import Contact, Parcel, pay, save
@@ -291,5 +291,5 @@ class TestUnderACluster:
         eventually(OrmQ.objects.filter(pk__in=LEFT["messages"]).count, 0)
         assert list(Failure.objects.values_list("func", "result")) == []
         assert Schedule.objects.count() == 1
-        log = Path("qcluster.log").read_text("utf-8")
+        log = LOG.read_text("utf-8")
         assert "[Q] ERROR" not in log and SECRET not in log
