@@ -87,6 +87,7 @@ def path_of(subject: Model) -> list[str]:
 
 
 def assert_path(subject: Model, *steps: str) -> None:
+    """Fail unless `path_of(subject)` is these steps, showing where the instance is and what went wrong."""
     __tracebackhide__ = True
     instance = _instance_of(subject)
     taken = path_of(instance)
@@ -100,6 +101,7 @@ def assert_path(subject: Model, *steps: str) -> None:
 
 
 def _run_due() -> None:
+    """Advance batches and make their calls until nothing is due."""
     reported: list[int] = []
     in_test_case = connection().in_atomic_block
     while True:
@@ -115,11 +117,12 @@ def _run_due() -> None:
 
 
 def _commit_callbacks(in_test_case: bool) -> AbstractContextManager[Any]:
-    """Inside a TestCase nothing commits, so the callbacks are run where a worker would have committed."""
+    """Run commit callbacks where a worker would have committed, since inside a TestCase nothing commits."""
     return TestCase.captureOnCommitCallbacks(using=alias(), execute=True) if in_test_case else nullcontext()
 
 
 def _move_back(delta: timedelta) -> None:
+    """Move the engine's stored times into the past by `delta`."""
     seconds = delta.total_seconds()
     for model, names in _UNIX_TIMES.items():
         model._default_manager.update(**{name: F(name) - seconds for name in names})
@@ -128,7 +131,7 @@ def _move_back(delta: timedelta) -> None:
         if settings.USE_TZ:
             dated.objects.update(**{name: F(name) - delta for name in fields})
             continue
-        # Local times cannot be subtracted from, as summer time may lie between.
+        # Subtract in Unix time, row by row, as the clocks may have changed in between.
         for pk, *times in dated.objects.values_list("pk", *fields):
             earlier = [time and clock.moment(clock.instant(time) - seconds) for time in times]
             dated.objects.filter(pk=pk).update(**dict(zip(fields, earlier, strict=True)))
@@ -145,6 +148,7 @@ def _instance_of(subject: Model) -> ProcessInstance:
 
 
 def _check_is_call(step: str, process: str | None) -> None:
+    """Refuse a step that `failing` could never make fail, and suggest the nearest one that it could."""
     definitions = ProcessDefinition.objects.filter(name=process) if process else ProcessDefinition.objects.all()
     calls = {
         name

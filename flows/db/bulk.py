@@ -20,7 +20,7 @@ from flows.db.primary import Row, connection, execute, fetch, rows_of
 
 Values = Mapping[str, Any]
 
-# A batch's rows nearly all carry one time.
+# Cached, since nearly all of a batch's rows carry the same time.
 _isoformat = lru_cache(maxsize=4)(datetime.isoformat)
 to_json = json.JSONEncoder(default=_isoformat, separators=(",", ":"), check_circular=False).encode
 
@@ -39,8 +39,8 @@ class Writes:
             self._params.append(to_json(rows))
         elif rows:
             columns, blank = columns_of(model), dict.fromkeys(columns_of(model)) | defaults_of(model)
-            places = ", ".join(["%s"] * len(columns))
-            statement = f"INSERT INTO {model._meta.db_table} ({column_list(model)}) VALUES ({places})"
+            placeholders = ", ".join(["%s"] * len(columns))
+            statement = f"INSERT INTO {model._meta.db_table} ({column_list(model)}) VALUES ({placeholders})"
             self._execute_for_each(statement, model, columns, [{**blank, **row} for row in rows])
 
     def update(self, model: type[Model], columns: Sequence[str], rows: Sequence[Model]) -> None:
@@ -49,7 +49,7 @@ class Writes:
         database, table, fields = self._database, model._meta.db_table, _fields(model)
         if database.vendor == "postgresql":
             changes = ", ".join(f'"{fields[column].column}" = given."{column}"' for column in columns)
-            # The planner cannot see into the JSON. Without the ids spelt out, it reads a middling table whole.
+            # The ids are also given as an array: the planner cannot see into the JSON, and might scan the whole table.
             self._statements.append(
                 f"UPDATE {table} SET {changes} FROM {_given(model, ('id', *columns))}"
                 f" WHERE {table}.id = given.id AND {table}.id = ANY(%s)"
@@ -75,7 +75,7 @@ class Writes:
             execute(f"WITH {parts} {last}" if others else last, self._params)
 
     def _execute_for_each(self, statement: str, model: type[Model], columns: Sequence[str], rows: list[Any]) -> None:
-        """For SQLite, which takes text and numbers as they are."""
+        """Run the statement once for each row, on SQLite. Text and numbers need no conversion."""
         database, fields = self._database, _fields(model)
         params = [[row[column] for column in columns] for row in rows]
         for index, field in enumerate(map(fields.get, columns)):
@@ -101,16 +101,16 @@ def delete(model: type[Model], ids: Sequence[int]) -> None:
 
 
 def objects(model: type[Row], rows: Sequence[Sequence[Any]]) -> list[Row]:
-    """Model objects from rows of `id` and `columns_of(model)`, at a third of the cost of calling the class."""
+    """Build model objects from rows of `id` and `columns_of(model)`, at a third of the cost of calling the class."""
     database, names = connection(), ("id", *columns_of(model))
     converters = _converters(model, database.alias, database.vendor)
     made = []
     for row in rows:
         made.append(obj := model.__new__(model))
-        held = obj.__dict__
-        held.update(zip(names, row, strict=True))
+        attributes = obj.__dict__
+        attributes.update(zip(names, row, strict=True))
         for name, convert, column in converters:
-            held[name] = convert(held[name], column, database)
+            attributes[name] = convert(attributes[name], column, database)
         obj._state = ModelState()
         obj._state.adding, obj._state.db = False, database.alias
     return made
@@ -122,7 +122,7 @@ def select(model: type[Row], condition: str = "TRUE", *params: Any) -> list[Row]
 
 
 def _literals(values: Values) -> dict[str, str]:
-    """As PostgreSQL constants, for a statement that takes parameters too."""
+    """Quote the values as PostgreSQL constants, with `%` escaped for a statement that also takes parameters."""
     compose = connection().ops.compose_sql  # type: ignore[attr-defined]
     return {
         column: compose("%s", [to_json(value) if isinstance(value, dict) else value]).replace("%", "%%")
@@ -135,13 +135,13 @@ def id_list(ids: Iterable[int]) -> str:
 
 
 def among(ids: Iterable[int]) -> RawSQL:
-    """For an `__in` lookup, which takes longer over a list's values than the database does."""
+    """Write ids as SQL for an `__in` lookup. Django takes longer to prepare a list than the database to use it."""
     return RawSQL(id_list(ids) or "NULL", ())
 
 
 def values_of(row: Model, columns: Sequence[str]) -> dict[str, Any]:
-    held = row.__dict__
-    return {column: held[column] for column in columns}
+    attributes = row.__dict__
+    return {column: attributes[column] for column in columns}
 
 
 @cache
@@ -157,11 +157,13 @@ def _fields(model: type[Model]) -> dict[str, Any]:
 
 @cache
 def defaults_of(model: type[Model]) -> dict[str, Any]:
+    """The default of each column that cannot be null."""
     return {column: field.get_default() for column, field in _fields(model).items() if not field.null}
 
 
 @cache
 def _converters(model: type[Model], *database_key: str) -> list[tuple[str, Any, Any]]:
+    """List the functions that turn each column's database value into Python's. `database_key` only keys the cache."""
     database = connection()
     columns = {name: field.cached_col for name, field in _fields(model).items() if not field.is_relation}
     return [
@@ -183,6 +185,7 @@ def column_list(model: type[Model], prefix: str = "") -> str:
 
 @cache
 def _insert_statement(model: type[Model]) -> str:
+    """Build PostgreSQL's INSERT from a JSON parameter, with defaults for the columns that a row lacks."""
     defaults = _literals({column: value for column, value in defaults_of(model).items() if value is not None})
     values = [f'coalesce("{c}", {defaults[c]})' if c in defaults else f'"{c}"' for c in columns_of(model)]
     given = _given(model, columns_of(model))
@@ -195,7 +198,7 @@ def _id_array(ids: Iterable[int]) -> str:
 
 @lru_cache(maxsize=256)
 def _given(model: type[Model], columns: tuple[str, ...]) -> str:
-    """The rows of a JSON parameter, as a table named `given`."""
+    """Build the SQL that reads a JSON parameter as a table named `given`."""
     types = {"id": "bigint"} | {name: field.db_type(connection()) for name, field in _fields(model).items()}
     typed = ", ".join(f'"{column}" {types[column]}' for column in columns)
     return f"json_to_recordset(%s) AS given({typed})"

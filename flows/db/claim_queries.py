@@ -1,4 +1,4 @@
-"""Finds and locks tokens and their instances. Every round and operation asks this, so it is spared the ORM."""
+"""Finds and locks tokens and their instances. Most of it is plain SQL for speed, since every batch runs it."""
 
 from __future__ import annotations
 
@@ -12,7 +12,8 @@ from django.db.models import F, QuerySet
 from flows.db import bulk
 from flows.db.primary import connection, fetch, table
 
-# A subquery, since a join would lose an instance that is migrated while we wait for it.
+# The digest of an instance's definition. It is a subquery, since a join would lose an instance that is migrated
+# while we wait for its lock.
 _DIGEST = "(SELECT digest FROM flows_processdefinition WHERE id = instance.definition_id)"
 
 
@@ -25,15 +26,18 @@ class Locked(NamedTuple):
 
 
 def longest_due(now: float, limit: int) -> list[Locked]:
-    return _lock_free(f"token.due <= {now!r} ORDER BY token.due LIMIT {limit:d}")
+    """Lock the tokens that have been due the longest, with their instances, skipping locked ones."""
+    return _lock_available(f"token.due <= {now!r} ORDER BY token.due LIMIT {limit:d}")
 
 
 def due_in(instance_ids: Collection[int], now: float) -> list[Locked]:
+    """Lock the due tokens of these instances, with the instances, skipping locked ones."""
     # "+ 0" keeps the planner off the index of due times, which would walk the whole backlog.
-    return _lock_free(f"token.instance_id IN ({bulk.id_list(instance_ids)}) AND token.due + 0 <= {now!r}")
+    return _lock_available(f"token.instance_id IN ({bulk.id_list(instance_ids)}) AND token.due + 0 <= {now!r}")
 
 
 def first_of(tokens: QuerySet[Any], limit: int) -> list[Locked]:
+    """Lock the first tokens of the queryset, with their instances, skipping locked ones."""
     joined = tokens.select_related("instance").annotate(digest=F("instance__definition__digest"))
     locked = joined.select_for_update(of=("instance", "self"), no_key=True, skip_locked=True)
     return [Locked(token, token.instance, token.digest) for token in locked[:limit]]
@@ -51,6 +55,7 @@ def instances(ids: Collection[int]) -> list[tuple[Any, str]]:
 
 
 def tokens_of(instance_ids: Collection[int]) -> dict[int, list[Any]]:
+    """Lock and load all the tokens of these instances, by instance id."""
     rows = _locked(
         f"SELECT {_columns('token', 'token')} FROM flows_token AS token"
         f" WHERE instance_id IN ({bulk.id_list(instance_ids)}) ORDER BY id + 0"
@@ -61,7 +66,7 @@ def tokens_of(instance_ids: Collection[int]) -> dict[int, list[Any]]:
     return tokens
 
 
-def _lock_free(condition: str) -> list[Locked]:
+def _lock_available(condition: str) -> list[Locked]:
     rows = _locked(
         f"SELECT {_columns('token', 'token')}, {_columns('processinstance', 'instance')}, {_DIGEST}"
         " FROM flows_token AS token JOIN flows_processinstance AS instance ON instance.id = token.instance_id"
@@ -75,7 +80,7 @@ def _lock_free(condition: str) -> list[Locked]:
 
 
 def _locked(query: str, how: str = "") -> list[Any]:
-    """It takes no parameters, as searching a long list of ids for placeholders is slow."""
+    """Run the query and lock its rows. It takes no parameters, as searching a long query for placeholders is slow."""
     return fetch(f"{query} FOR NO KEY UPDATE {how}" if connection().features.has_select_for_update else query)
 
 

@@ -20,13 +20,14 @@ _skipped = 0.0
 
 
 def now() -> float:
-    """Counted on from the last reading, so it trails the database by one reply and never leads it."""
+    """Return the time, counted on from the last reading. It may trail the database by one reply, and never leads it."""
     if time.monotonic() - _read_at > _TRUSTED_SECONDS:
         read()
     return time.monotonic() + _offset + _skipped
 
 
 def read() -> None:
+    """Read the database's clock, and store its offset from this process's monotonic clock."""
     global _read_at, _offset
     database = connection()
     if database.vendor == "postgresql":
@@ -40,17 +41,18 @@ def read() -> None:
 
 
 def moment(instant: float | None = None) -> datetime:
-    """A Unix time, or now, as a DateTimeField takes it."""
+    """Convert a Unix time, or now, to the datetime that a DateTimeField takes."""
     aware = datetime.fromtimestamp(now() if instant is None else instant, UTC)
     return aware if settings.USE_TZ else timezone.make_naive(aware, timezone.get_default_timezone())
 
 
 def local(value: datetime) -> datetime:
-    """In the site's time zone, which a naive time already is."""
+    """Convert to the site's time zone. A naive time is in it already."""
     return value.astimezone(timezone.get_default_timezone()) if value.tzinfo else value
 
 
 def instant(value: datetime) -> float:
+    """Convert a datetime to Unix time."""
     return (value if value.tzinfo else value.replace(tzinfo=timezone.get_default_timezone())).timestamp()
 
 

@@ -14,7 +14,7 @@ Row = TypeVar("Row", bound=models.Model)
 
 
 def table(name: str) -> Any:
-    """One of the engine's models, by its name in lower case. They import this package, so it cannot import them."""
+    """Return an engine model by its lower-case name. The models import this package, so it cannot import them."""
     return apps.all_models["flows"][name]
 
 
@@ -36,7 +36,7 @@ def atomic(*, savepoint: bool = True) -> transaction.Atomic:
 
 
 def fetch(query: str, params: Sequence[Any] | None = None) -> list[Any]:
-    """Plain SQL, for the paths on which the ORM would take longer than the database."""
+    """Run plain SQL and return its rows, for the paths on which the ORM would take longer than the database."""
     with connection().cursor() as cursor:
         cursor.execute(query, params)
         return list(cursor.fetchall())
@@ -50,7 +50,7 @@ def execute(statement: str, params: Sequence[Any] | None = None) -> int:
 
 
 class PrimaryQuerySet(models.QuerySet[Row]):
-    """Reads where it writes: a replica's late answer would be a wrong one."""
+    """Reads from the database that it writes to, since a replica may be out of date."""
 
     @property
     def db(self) -> str:

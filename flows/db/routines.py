@@ -11,7 +11,7 @@ from django.db.models import BaseConstraint
 
 from flows.state import REPORT_SQL
 
-#: The SQLSTATE with which `flows_report` says that it hit nothing.
+#: The SQLSTATE that `flows_report` raises when the token no longer has the claim.
 CLAIM_LOST = "FL001"
 
 
@@ -29,7 +29,7 @@ class Routine(BaseConstraint):
     def create_sql(self, model: Any, schema_editor: Any) -> Any:
         if schema_editor.connection.vendor != "postgresql":
             return None
-        # A plan that was made while the table was small must not go on reading all of it.
+        # Sequential scans are off, or a plan cached while the table was small would go on reading all of it.
         return (
             f"CREATE OR REPLACE FUNCTION {self.name}{self.signature} LANGUAGE plpgsql"
             f" SET enable_seqscan = off AS $$ BEGIN {self.body} END $$"
@@ -43,7 +43,7 @@ class Routine(BaseConstraint):
         return f"DROP FUNCTION {self.name}" if schema_editor.connection.vendor == "postgresql" else None
 
     def validate(self, *args: Any, **kwargs: Any) -> None:
-        """It forbids no values."""
+        """Do nothing: a function constrains no values."""
 
     def deconstruct(self) -> Any:
         path, args, kwargs = super().deconstruct()
@@ -56,7 +56,7 @@ class Routine(BaseConstraint):
         return hash(self.name)
 
 
-#: It raises, so a COMMIT can be sent along with it.
+#: Stores an attempt's report. It raises if the claim is lost, so a COMMIT can safely be sent along with it.
 REPORT = Routine(
     name="flows_report",
     signature="(float8, jsonb, bigint, text) RETURNS void",

@@ -12,7 +12,10 @@ from flows.db.primary import alias
 
 
 class Uncommitted:
-    """Django has no rollback hook, but a rollback drops its commit callbacks, and a weak reference sees that."""
+    """Marks a point in a transaction, and knows whether that has been rolled back.
+
+    Django has no rollback hook. But a rollback drops its commit callbacks, and a weak reference sees that.
+    """
 
     _callback: weakref.ref[Any] | None = None
 
@@ -39,11 +42,11 @@ class _Callback:
 
 
 def are_alone(database: BaseDatabaseWrapper) -> bool:
-    """Whether nothing else waits for the commit."""
+    """Whether the only commit callbacks waiting are those of Uncommitted markers."""
     return all(type(callback) is _Callback for _, callback, _ in database.run_on_commit)
 
 
 def settle(database: BaseDatabaseWrapper) -> None:
-    """After a commit that Django has not seen."""
+    """Run the commit callbacks after a COMMIT that was sent without Django."""
     while database.run_on_commit:
         database.run_on_commit.pop()[1]()

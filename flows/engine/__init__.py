@@ -1,1 +1,1 @@
-"""Moves tokens, in two ways: `advance` through the steps that call nothing, and `attempt` one call."""
+"""Moves tokens: `advance` takes them through steps in batches, and `attempts` makes the calls that it claims."""

@@ -1,6 +1,7 @@
-"""Instances that are locked together, moved in memory, and written together. It lives inside one transaction.
+"""Locks instances together, lets them be moved in memory, and writes them together, all in one transaction.
 
-Locks go record, instance, token. A worker's batch takes them in any order, because it never waits for one.
+Whoever waits for locks takes them in the order record, instance, token. A worker's batch may take them in any order,
+because it never waits for one.
 """
 
 from __future__ import annotations
@@ -36,7 +37,7 @@ class Batch(BatchContext):
         self._records: set[tuple[str, str]] = set()
 
     def lock(self, ids: Collection[int], *, with_records: bool) -> list[Run]:
-        """Wait for these instances, and hold them with all their tokens."""
+        """Lock and load these instances with all their tokens, waiting for the locks if need be."""
         if not ids:
             return []
         if with_records:
@@ -48,11 +49,11 @@ class Batch(BatchContext):
         return self.attach_records(runs) if with_records else runs
 
     def take(self, tokens: QuerySet[Token], limit: int) -> list[Run]:
-        """Hold the instances of the first tokens that nobody else holds."""
+        """Lock the first `limit` of these tokens with their instances, skipping those that are locked already."""
         return self.admit(claim_queries.first_of(tokens, limit))
 
     def admit(self, picked: Iterable[claim_queries.Locked]) -> list[Run]:
-        """It admits one instance for each record, and leaves the others for the next batch."""
+        """Make runs of the locked instances, one for each record. The others are left for the next batch."""
         runs = []
         for token, instance, digest in picked:
             record = instance.record_model, instance.record_key
@@ -71,7 +72,7 @@ class Batch(BatchContext):
         return runs
 
     def attach_records(self, runs: list[Run]) -> list[Run]:
-        """Give each run its locked record, or None if that is deleted. Returns those that nobody else holds."""
+        """Give each run its locked record, or None if that is deleted. Omit runs whose record is locked elsewhere."""
         stored = [run for run in runs if run.process.record and not run.memory.get("snapshot")]
         found = self._lock_records((run.instance.record_model, run.instance.record_key) for run in stored)
         free = []
@@ -89,13 +90,13 @@ class Batch(BatchContext):
     def save(self) -> list[RecordEvent]:
         """Write everything, and return the events that the writes to users' rows raise."""
         self.rows.flush()
-        moved, refilled = [], []
+        moved, with_new_contents = [], []
         old_tokens: list[Token] = []
         new_tokens: list[Token] = []
         for pk, run in self.runs.items():
             run.derive_state()
             if run.contents_changed:
-                refilled.append(run.instance)
+                with_new_contents.append(run.instance)
             elif (run.instance.state, run.instance.activity) != self._states[pk]:
                 moved.append(run.instance)
             for token in run.tokens:
@@ -109,7 +110,7 @@ class Batch(BatchContext):
         ):
             token.pk = pk
         writes.update(ProcessInstance, _STATE_COLUMNS, moved)
-        writes.update(ProcessInstance, _CONTENT_COLUMNS, refilled)
+        writes.update(ProcessInstance, _CONTENT_COLUMNS, with_new_contents)
         self.pending.write(writes)
         if "admission" in vars(self):
             self.admission.save()
@@ -120,7 +121,7 @@ class Batch(BatchContext):
         return self.record_events
 
     def release(self) -> None:
-        """Runs point back at their batch, so without this they would all wait for the garbage collector."""
+        """Drop the runs so that they are freed at once. They point back at the batch, which makes a cycle."""
         self.runs = {}
 
     def _add(self, instance: ProcessInstance, process: Process, tokens: list[Token]) -> Run:
@@ -130,11 +131,12 @@ class Batch(BatchContext):
         return run
 
     def _note_loaded(self, tokens: list[Token]) -> None:
-        """So that only the columns that change are written. A token's `data` is replaced, never edited."""
+        """Copy the tokens' loaded values, so that `save` writes only the columns that change."""
         for token in tokens:
             self._loaded[token.pk] = token.__dict__.copy()
 
     def _lock_records(self, records: Iterable[tuple[str, str]]) -> dict[tuple[str, str], Model | None]:
+        """Lock records by model label and key. Models go in sorted order, to avoid deadlocks."""
         keys: dict[str, list[str]] = defaultdict(list)
         for label, key in records:
             keys[label].append(key)

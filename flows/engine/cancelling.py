@@ -17,11 +17,12 @@ RECORD_DELETED = "The record was deleted."
 
 
 def cancel(run: Run, reason: str, *, actor: str = "", then: Route = None) -> None:
+    """Remove every token, close their tasks and incidents, and end the instance. `then` is a step to run afterwards."""
     for token in run.tokens:
         if token.report:
             # The call was made, so it belongs in the history, and among what there is to undo.
             kind = Kind.FAILED if "failure" in token.report else Kind.SUCCEEDED
-            run.note(kind, token.step, **reports.book(run, token, token.report))
+            run.note(kind, token.step, **reports.record_attempt(run, token, token.report))
         if "undoes" in token.data and (not token.report or "failure" in token.report):
             run.remember({"undo": [*run.memory.get("undo", ()), token.data["undoes"]]})
         run.close_visit(token, Resolution.CANCELLED)
@@ -49,6 +50,7 @@ def abort_if_due(run: Run) -> bool:
 
 
 def reason_to_abort(process: Process, rows: Rows, record: Model) -> str | None:
+    """Return the history's message if the record's status is in the process's `abortOn`, or else None."""
     if process.record is None or process.abort_on is None:
         return None
     status = Status.of(rows, process.record, record)

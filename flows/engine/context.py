@@ -17,7 +17,7 @@ from flows.records.rows import Rows
 class BatchContext:
     def __init__(self, *, in_worker: bool = False, room: int = 0, actor: str = "") -> None:
         self.now = clock.now()
-        #: A worker never waits for a locked row, and has nobody to raise a refusal to.
+        #: In a worker, a locked row defers the step and a gate's refusal stalls it. Elsewhere we wait, and raise.
         self.in_worker = in_worker
         #: How many more calls it may claim.
         self.room = room

@@ -21,9 +21,10 @@ from flows.state import TokenState
 
 
 def execute(run: Run, tokens: Iterable[Token] = (), *, one_step: bool = False) -> None:
-    """Move those of these tokens that are due, those that have just arrived somewhere, and all that they lead to.
+    """Move the given tokens that are due, and any that have just reached a step, until each waits or ends.
 
-    Outside a worker someone is waiting for the answer, so a gate's refusal is raised to them.
+    An error in a step stalls its token. Two kinds are raised instead: one that broke the transaction, and a gate's
+    refusal outside a worker, where the caller is waiting for the answer.
     """
     run.arrivals.extend(tokens)
     while run.arrivals:
@@ -49,11 +50,13 @@ def execute(run: Run, tokens: Iterable[Token] = (), *, one_step: bool = False) -
 
 
 def stall(run: Run, token: Token, error: BaseException) -> None:
+    """Stop the token at its step and open an incident for the error, with secrets masked."""
     failure = failures.describe(error, run.secrets)
     run.stall(token, replace(failure, traceback=failures.traceback_of(error, run.secrets)))
 
 
 def _take_step(run: Run, token: Token) -> None:
+    """Do what is next for a due token: read its report, handle its expired lease, or call its step's handler."""
     if run.process.defect:
         raise MissingCode(run.process.defect)
     if token.report:
@@ -77,6 +80,7 @@ def _take_step(run: Run, token: Token) -> None:
 
 
 def _park_if_paused(run: Run, token: Token, step: graph.Node) -> bool:
+    """Set the token to paused if a pause covers its process, step or breaker, and return whether it did."""
     is_undoing = step.makes_undo_calls and calls.has_undo_left(run, token)
     breaker = (calls.undo_call(run, token) if is_undoing else step).failure.breaker
     if not run.batch.admission.is_paused(run.instance.process, step.name, breaker):

@@ -1,4 +1,4 @@
-"""What a batch has to write besides tokens and instances, and what it announces once that is committed."""
+"""Collects a batch's writes to history, incidents, tasks and statistics, and the signals to send on commit."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ class PendingWrites:
         self.incidents: list[dict[str, Any]] = []
         self.tasks: list[dict[str, Any]] = []
         self.withdrawn_visits: list[str] = []
-        #: By visit, whom its open task now goes to.
+        #: The new assignee or group of each open task, by the task's visit.
         self.reassigned: dict[str, dict[str, Any]] = {}
         #: By resolution, the instance and visit of each open incident to close.
         self.resolved: dict[str, list[tuple[int, str]]] = defaultdict(list)
@@ -39,15 +39,16 @@ class PendingWrites:
         self._announcements: list[Callable[[], object]] = []
 
     def count_attempt(self, process: str, step: str, code: int | None, duration: float) -> None:
-        """`code` is None for a success."""
+        """Add an attempt to the statistics. `code` is None for a success."""
         self._durations[process, step, code, bisect_left(DURATION_BUCKETS, duration)].append(duration)
 
     def announce(self, signal: Signal, sender: type[Any] = ProcessInstance, **named: Any) -> None:
+        """Send the signal once the batch has committed."""
         if signal.receivers:
             self._announcements.append(partial(signal.send_robust, sender, **named))
 
     def write(self, writes: bulk.Writes) -> None:
-        """Sends the batch's other writes along with its own."""
+        """Write all that was collected, together with what the batch has already put in `writes`."""
         writes.insert(HistoryEntry, self.history)
         writes.insert(UserTask, self.tasks)
         writes.insert(AttemptStatistic, self._statistics())
@@ -91,6 +92,7 @@ class PendingWrites:
 
 
 def _open_incidents(visits: list[tuple[int, str]]) -> QuerySet[Incident]:
+    """Select the open incidents of these pairs of instance id and visit."""
     instances, nonces = zip(*visits, strict=True)
     # Not `open()`: the planner would then search the index of all open incidents for these few.
     return Incident.objects.filter(instance_id__in=bulk.among(instances), visit__in=nonces, resolution="")

@@ -1,4 +1,4 @@
-"""One locked instance in memory, and the moves that every kind of step is made of."""
+"""One locked instance in memory, with the operations on its tokens that the step handlers are built from."""
 
 from __future__ import annotations
 
@@ -40,8 +40,8 @@ class Run:
 
     @property
     def vars(self) -> Mapping[str, Any]:
-        held: dict[str, Any] = self.instance.vars
-        return held
+        values: dict[str, Any] = self.instance.vars
+        return values
 
     @property
     def action(self) -> str | None:
@@ -59,13 +59,13 @@ class Run:
         return self.batch.rows.read(self.record, path)
 
     def step_of(self, token: Token) -> Node:
-        """Only a definition that can no longer be read lacks the step that a token is at."""
+        """Return the token's step, or a Defective one if the stored definition can no longer be read."""
         return self.process.steps.get(token.step) or Defective(
             name=token.step, line=1, reason=self.process.defect or ""
         )
 
     def has(self, token: Token) -> bool:
-        return any(held is token for held in self.tokens)
+        return any(other is token for other in self.tokens)
 
     def remember(self, notes: InstanceMemory) -> None:
         """Set these keys of the instance's memory. An empty value removes its key."""
@@ -79,6 +79,7 @@ class Run:
             self.contents_changed = True
 
     def note(self, kind: Kind, step: str = "", **details: Any) -> None:
+        """Add an entry to the instance's history."""
         pending = self.batch.pending
         pending.history.append(
             {"instance_id": self.instance.pk, "at": pending.moment, "kind": kind.value, "step": step, **details}
@@ -100,10 +101,11 @@ class Run:
             self.arrive(token, edge.target)
 
     def go_on(self, token: Token, kind: Kind = Kind.PASSED, **details: Any) -> None:
+        """Leave the step by its `next` edge."""
         self.leave(token, Edge("next", self.step_of(token).next), kind, **details)
 
     def arrive(self, token: Token, step: str) -> None:
-        """Begin a new visit."""
+        """Put the token at a step, ready to take it, with a new visit and no attempts yet."""
         token.step, token.visit, token.steps_since_wait = step, nonce(), token.steps_since_wait + 1
         token.attempts = token.attempts_used = 0
         token.code = token.report = token.held_since = None
@@ -113,6 +115,7 @@ class Run:
         self.arrivals.append(token)
 
     def spawn(self, step: str, *, beside: Token | None = None, fork: str = "") -> Token:
+        """Start a new path at a step. It inherits from the token `beside`, and `fork` is the visit that it joins."""
         if self.tokens and not self.process.has_several_tokens:
             # A batch would then load just one of them, and end the instance when that path ends.
             raise IllegalTransition(f"No step of {self.process.name} says that it adds tokens: see Node.adds_tokens.")
@@ -127,12 +130,13 @@ class Run:
         state.move(token, new, due=due, now=self.batch.now)
 
     def defer(self, token: Token) -> None:
-        """Come back when what is locked may be free. The longer it has been, the less often."""
+        """Try the token again shortly, because a row that it needs is locked. The delay grows while that lasts."""
         now = self.batch.now
         token.blocked_since = token.blocked_since or now
         token.due = now + min(max((now - token.blocked_since) / 4, _SHORTEST_DELAY), _LONGEST_DELAY)
 
     def log_incident(self, token: Token, failure: Failure, *, routed: bool) -> None:
+        """Record the failure as an incident: an open one, or one that is already resolved if it was `routed`."""
         pending = self.batch.pending
         incident = {
             "instance_id": self.instance.pk,
@@ -151,7 +155,7 @@ class Run:
         pending.incidents.append(incident)
 
     def remember_failed(self, token: Token) -> None:
-        """Where an operator can run the instance again from, unless the step succeeds on a later visit."""
+        """Remember the step as one that an operator can rerun the instance from, until it later succeeds."""
         failed: FailedStep = {"step": token.step, "visit": token.visit, "attempts": token.attempts}
         if "sideOf" in token.data:
             failed["sideOf"] = token.data["sideOf"]
@@ -159,6 +163,7 @@ class Run:
         self.remember({"failed": list(by_step.values())})
 
     def stall(self, token: Token, failure: Failure) -> None:
+        """Stop the token at its step and open an incident."""
         self.note(Kind.STALLED, token.step, code=failure.code, message=failure.message)
         self.log_incident(token, failure, routed=False)
         token.code, token.message = failure.code, failure.message
@@ -167,6 +172,7 @@ class Run:
         self.set_state(token, TokenState.STALLED, None)
 
     def resolve(self, token: Token, resolution: Resolution) -> None:
+        """Close the token's incident, if it is stalled."""
         if token.state == TokenState.STALLED:
             self.batch.pending.resolved[resolution.value].append((self.instance.pk, token.visit))
 
@@ -177,7 +183,8 @@ class Run:
             self.batch.pending.withdrawn_visits.append(token.visit)
 
     def drop(self, token: Token) -> None:
-        self.tokens = [held for held in self.tokens if held is not token]
+        """Remove the token, and any claim that this batch has made for it."""
+        self.tokens = [other for other in self.tokens if other is not token]
         if token.claim:
             self.batch.claims = [claim for claim in self.batch.claims if claim.token is not token]
         state.remove(token)
@@ -185,21 +192,24 @@ class Run:
             self.batch.dropped.append(token.pk)
 
     def end_path(self, token: Token) -> None:
+        """Remove the token. The last branch to end moves its fork on, and the last path completes the instance."""
         self.drop(token)
-        if token.fork and not any(held.fork == token.fork for held in self.tokens):
-            parent = next(held for held in self.tokens if held.visit == token.fork)
+        if token.fork and not any(other.fork == token.fork for other in self.tokens):
+            parent = next(other for other in self.tokens if other.visit == token.fork)
             parent.steps_since_wait = max(parent.steps_since_wait, token.steps_since_wait)
             self.go_on(parent, message="Every branch has ended.")
         elif not self.tokens and self.instance.is_live:
             self.end(State.COMPLETED)
 
     def end(self, ending: State) -> None:
+        """Give the instance its final state, and erase its secrets."""
         self.instance.state, self.instance.ended_at = ending.value, self.batch.pending.moment
         if self.vars:
             self._erase(self.process.secrets)
         self.batch.pending.announce(signals.instance_ended, instance=self.instance)
 
     def derive_state(self) -> None:
+        """Set the instance's state and activity from the states of its tokens."""
         instance, states = self.instance, [token.state for token in self.tokens]
         if not instance.is_live:
             instance.activity = instance.state
@@ -213,6 +223,7 @@ class Run:
                 instance.activity = (Activity.RUNNING if any(s in _ACTIVE for s in states) else Activity.WAITING).value
 
     def _erase(self, names: list[str]) -> None:
+        """Delete these vars, and remember that they were erased."""
         if erased := [name for name in names if name in self.vars]:
             self.instance.vars = {name: value for name, value in self.vars.items() if name not in erased}
             self.contents_changed = True

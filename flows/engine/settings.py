@@ -1,4 +1,4 @@
-"""The settings that every token asks for, read once for a batch."""
+"""The settings that the engine needs at every step, read once for each batch."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ class Settings:
     time_limit: float
     default_retry: Retry
     lease: float
-    #: A call that holds SQLite's write lock keeps every renewal out.
+    #: Whether a lease must outlast its call. On SQLite it must: no renewal can write while a call has the write lock.
     lease_covers_call: bool
 
     @classmethod
@@ -32,4 +32,5 @@ class Settings:
         )
 
     def lease_for(self, time_limit: float) -> float:
+        """Return the seconds that the lease lasts for a call with this time limit."""
         return self.lease + time_limit * self.lease_covers_call

@@ -18,27 +18,27 @@ LONGEST_KEY = 255
 
 
 def create(
-    definition_id: int, process: Process, particulars: Sequence[Mapping[str, Any]], *, if_current: str = ""
+    definition_id: int, process: Process, each: Sequence[Mapping[str, Any]], *, if_current: str = ""
 ) -> list[dict[str, Any]]:
-    """All or none. Returns the instances' columns, with their ids.
+    """Create one instance for each mapping in `each`, all or none, and return their columns with their ids.
 
-    See `routines.START` for the keys of `particulars`, and for `if_current`, which counts only on PostgreSQL.
+    `routines.START` describes the mappings' keys, and `if_current`, which only PostgreSQL honours.
     """
-    if not particulars:
+    if not each:
         return []
     now = clock.now()
     record_model = process.record.label if process.record else ""
     common = {"definition_id": definition_id, "process": process.name, "record_model": record_model}
     started = {"started_at": clock.moment(now)}
-    ids = starts.insert(common, particulars, first_step=process.first, now=now, if_current=if_current)
+    ids = starts.insert(common, each, first_step=process.first, now=now, if_current=if_current)
     if not ids:
         return []
     signals.work_due.send(Token, at=now)
-    return [{**common, **started, **own, "id": pk} for own, pk in zip(particulars, ids, strict=True)]
+    return [{**common, **started, **own, "id": pk} for own, pk in zip(each, ids, strict=True)]
 
 
 def keys_of(process: Process, key: str, record: Model) -> dict[str, str]:
-    """The record's key and business key. A blank business key is filled first, where the trigger says so."""
+    """Return the record key and business key. A blank business key first gets a timestamp, if the trigger asks."""
     field = process.trigger.business_key if process.trigger else None
     if field is None or process.trigger is None:
         return {"record_key": key, "business_key": key}

@@ -17,7 +17,10 @@ _DEEPEST = 50
 def checked(
     process: Process, given: Any, *, held: Mapping[str, Any] | None = None, allowed: Collection[str] | None = None
 ) -> dict[str, Any]:
-    """A copy of `given` that is fit to store beside the vars already `held`. No refusal quotes a value."""
+    """Check `given` and return a copy to store. The vars already `held` count towards the size limit.
+
+    No error message quotes a value, since it may be a secret.
+    """
     if not isinstance(given, Mapping):
         raise InvalidInput(f"Vars must be a mapping of names to values, not a {type(given).__name__}.")
     for name in given:
@@ -41,11 +44,12 @@ def checked(
 
 
 def secrets(process: Process, *held: Mapping[str, Any]) -> list[Any]:
+    """Return the values of the process's secret vars in these mappings."""
     return [values[name] for values in held for name in process.secrets if name in values]
 
 
 def _check_value(name: str, value: Any, depth: int, budget: int) -> int:
-    """Returns what is left of the budget, which stops the walk early in a value that is far too large."""
+    """Refuse a value that is not JSON, and return the size budget left, so that a huge value is refused early."""
     budget -= len(value) + 1 if isinstance(value, str) else 1
     if budget < 0:
         raise _too_large()

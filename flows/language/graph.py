@@ -114,10 +114,10 @@ class Retry:
 @dataclass(frozen=True, kw_only=True)
 class FailurePolicy:
     retry: Retry | None = None
-    #: Whether `onError` is declared; its route may be None, for `end`.
+    #: Whether `onError` is declared. `on_error` alone cannot say, since it is None for `end`.
     handled: bool = False
     on_error: Route = None
-    #: By a BusinessError's name, or by numeric code.
+    #: The route for each caught error, by a BusinessError's name or by numeric code.
     catch: Mapping[str | int, Route] = field(default_factory=dict)
     time_limit: Duration | None = None
     breaker: str | None = None
@@ -150,6 +150,8 @@ _SIDE_OUTLETS = ("branch", "timeout")
 
 @dataclass(frozen=True)
 class Edge:
+    """A route out of a step. `outlet` says which of the step's exits it is."""
+
     outlet: Outlet
     target: Route
     label: str = ""
@@ -157,9 +159,9 @@ class Edge:
 
 @dataclass(frozen=True, kw_only=True)
 class Node:
-    """A step. Code that is not about one kind of step asks the traits here, and never tests a step's class."""
+    """A step. Code that is not about one kind of step reads the traits here, and never tests a step's class."""
 
-    #: An operator may go on as if it were done. A step that chooses the way has no one way to go on.
+    #: An operator may go on as if it were done. False where no single route follows.
     is_skippable: ClassVar[bool] = True
     #: Its own work is done in attempts, under its `failure` policy.
     is_call: ClassVar[bool] = False
@@ -179,18 +181,19 @@ class Node:
     next: Route = None
     #: The innermost `parallel` step in whose branch this one lies.
     fork: str | None = None
-    #: None where the key is absent.
+    #: The vars that it may read, and may set. None where the definition does not say.
     uses: frozenset[str] | None = None
     produces: frozenset[str] | None = None
-    #: Empty unless it is a call.
+    #: What happens when its attempts fail. Empty unless it is a call.
     failure: FailurePolicy = field(default_factory=FailurePolicy)
 
     def edges(self) -> Iterator[Edge]:
+        """Yield every route out of the step."""
         yield Edge("next", self.next)
 
     @property
     def adds_tokens(self) -> bool:
-        """Whether it can give its instance a second token. Any edge that begins a path of its own says so."""
+        """Whether it can give its instance a second token, as any `branch` or `timeout` edge does."""
         return any(edge.outlet in _SIDE_OUTLETS for edge in self.edges())
 
     @property
@@ -220,6 +223,8 @@ class End(Node):
 
 @dataclass(frozen=True, kw_only=True)
 class Write(Node):
+    """A step that only runs a setter."""
+
     setter: Setter
 
     @property
@@ -263,7 +268,7 @@ class Call(Node):
 
     @property
     def is_limited_by_row(self) -> bool:
-        """Its time limit is for each row that it goes through, so the attempt as a whole has none."""
+        """Whether the time limit applies to each row that it goes through, and not to the whole attempt."""
         return False
 
     def edges(self) -> Iterator[Edge]:
@@ -276,13 +281,15 @@ class Call(Node):
 
 @dataclass(frozen=True, kw_only=True)
 class DelegateCall(Call):
-    """`delegate`, `call`, or a task with no shape."""
+    """Calls a delegate: a step with `delegate` or `call`, or a service task that says nothing else to do."""
 
     delegate: str
 
 
 @dataclass(frozen=True, kw_only=True)
 class ExternalCall(Call):
+    """A call that an external worker fetches by its `topic`."""
+
     is_external = True
 
 
@@ -295,14 +302,16 @@ class FanOut:
 
 @dataclass(frozen=True, kw_only=True)
 class Notify(Call):
-    #: Each part gives any number of addresses.
+    """Sends mail: once, or with `for_each` once for each related row."""
+
+    #: The recipients. Each part gives any number of addresses.
     to: tuple[Part, ...]
     subject: Template
     body: Template
     html: Template | None = None
     attach: tuple[Literal["print", "recordPrint"], ...] = ()
     for_each: FanOut | None = None
-    #: A column of the record; in a fan-out, of the row, whose model is then registered.
+    #: The column that gets the outcome: on the record, or in a fan-out on each row, whose model must be registered.
     outcome: Field[Any, Any] | None = None
 
     @property
@@ -324,6 +333,8 @@ class Notify(Call):
 
 @dataclass(frozen=True, kw_only=True)
 class Compensate(Node):
+    """Calls the `undo` of each completed call, latest first."""
+
     makes_undo_calls = True
 
 
@@ -375,13 +386,13 @@ class EventWait(Node):
     source: Registration
     #: The source's foreign key to the record; None when the source is the record itself.
     via: Field[Any, Any] | None
-    #: Its paths start at the source's row.
+    #: The condition that the event must meet. Its paths start at the source's row.
     when: Condition | None = None
     expire: Timer | None = None
 
     @property
     def adds_tokens(self) -> bool:
-        """Its events reach the instance as tokens."""
+        """True, because its events reach the instance as message tokens."""
         return True
 
     @property
@@ -422,7 +433,7 @@ class Defective(Node):
 
     @property
     def adds_tokens(self) -> bool:
-        """It may have done so while it could be run."""
+        """True, because it may have added some while it could still be run."""
         return True
 
     @property
@@ -448,7 +459,7 @@ class Trigger:
 class AbortOn:
     #: Values of the status field; RowReferences when it is a foreign key.
     statuses: tuple[Any, ...]
-    #: A step whose own `next` is None.
+    #: The step to run after the abort. Its own `next` is None.
     then: Route = None
 
 

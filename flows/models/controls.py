@@ -13,13 +13,13 @@ from flows.models.fields import name_field
 
 
 class Breaker(models.Model):
-    """The state of one dependency. The row is made by its first failure, and written only while there are some."""
+    """The state of one dependency. Its first failure makes the row, and calls write to it only while it is failing."""
 
     name = name_field(verbose_name=_("name"), unique=True)
     #: Failed attempts in a row, and the one instance that they all came from, if they did.
     failures = models.IntegerField(_("failures in a row"), default=0)
     only_instance = models.BigIntegerField(null=True)
-    #: Unix times, both null while it is closed.
+    #: When it opened, and when the next probe may go. Unix times, both null while it is closed.
     opened = models.FloatField(null=True)
     probe_due = models.FloatField(null=True)
     probes = models.IntegerField(_("probes"), default=0)

@@ -57,18 +57,19 @@ class ProcessDefinition(models.Model):
 
 
 def graph_of(digest: str) -> Process:
+    """Return the compiled process with this digest, from the cache or else from its stored text."""
     return graphs.graph(
         digest, lambda: ProcessDefinition.objects.filter(digest=digest).values_list("name", "source")[0]
     )
 
 
 class Listener(models.Model):
-    """A process cares about an event on a model, so that a save can tell with one query whether anything does."""
+    """Says that a process needs an event on a model, so that a save finds out with one query whether any does."""
 
     model = models.CharField(max_length=200)
     event = models.CharField(max_length=20)
     process = name_field()
-    #: The version that the event starts. Without one, it is the running instances that listen.
+    #: The version that the event starts. Null if the event is for running instances.
     starts = models.ForeignKey(ProcessDefinition, models.CASCADE, null=True, related_name="+")
     record_model = models.CharField(max_length=200)
     #: The model's foreign key to the record; blank when the model is the record's own.
@@ -85,7 +86,10 @@ class Listener(models.Model):
 
 
 class PublishedFile(models.Model):
-    """What a definition file said of a process when last published, so that an edit in the admin survives it."""
+    """The digest of a process when it was last published from its file.
+
+    Only a changed file is published again, so an edit made in the admin is not overwritten.
+    """
 
     process = name_field(unique=True)
     digest = models.CharField(max_length=32)

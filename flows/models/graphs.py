@@ -27,7 +27,7 @@ def cached(digest: str) -> Process | None:
 
 
 def graph(digest: str, stored: Callable[[], tuple[str, str]]) -> Process:
-    """`stored` gives the process's name and source, and is called only when the graph is not cached."""
+    """Return the cached graph, or compile it. `stored` gives the process's name and source, and is called only then."""
     key = digest, registry.revision
     found = _cache.get(key)
     if found is None:
@@ -38,10 +38,11 @@ def graph(digest: str, stored: Callable[[], tuple[str, str]]) -> Process:
 
 
 def _load(name: str, source: str) -> Process:
+    """Compile a stored definition. One that cannot be read becomes a process whose only step stalls."""
     try:
         return language.load(source)
     except Exception as error:
-        # A save that meets this definition must still succeed, and its instance must stall where it is seen.
+        # Not raised: the user's save must still succeed, and an operator must see the problem as an incident.
         reason = f"The stored definition of {name} can no longer be read: {error}"
         step = Defective(name="start", line=1, reason=reason)
         return Process(name=name, source=source, steps={step.name: step}, defect=reason)

@@ -40,7 +40,7 @@ class HistoryEntry(models.Model):
     at = models.DateTimeField(_("time"))
     kind = models.CharField(_("what"), max_length=10, choices=Kind)
     step = name_field(verbose_name=_("step"), blank=True, default="")
-    #: Where the entry moved the path on: the kind of edge taken, and its target, which is blank at a path's end.
+    #: If the path moved on: the kind of edge that it took, and the step that it went to (blank at a path's end).
     outlet = models.CharField(max_length=10, blank=True, default="")
     target = name_field(blank=True, default="")
     attempt = models.IntegerField(_("attempt"), null=True, blank=True)
@@ -64,7 +64,7 @@ class HistoryEntry(models.Model):
 
 
 class AttemptStatistic(models.Model):
-    """Attempts, counted. Workers only add rows, so none is contended, and the sweep merges them."""
+    """A count of attempts. Workers only insert rows, so they never wait for each other, and the sweep merges them."""
 
     process = name_field()
     step = name_field()

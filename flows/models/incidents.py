@@ -1,4 +1,4 @@
-"""The log of last failures."""
+"""Incidents: the failures after which a step was not retried again."""
 
 from __future__ import annotations
 
@@ -15,18 +15,18 @@ from flows.models.graphs import digest_of
 from flows.models.instances import ProcessInstance
 
 _WORD = re.compile(r"[^\s'\"(),;<>\[\]{}=]+")
-_PARTICULAR = re.compile(r"[\d@]")
+_ID_OR_ADDRESS = re.compile(r"[\d@]")
 _STATUS = re.compile(r"\d{1,3}:?")
 _BEFORE_STATUS = re.compile(r"(errno|http|http error|status|code|:) ?[(=]?$", re.IGNORECASE)
 _CAUSE_LENGTH = 300
 
 
 def cause_of(message: str) -> str:
-    """A message without its ids and addresses. A status or an errno stays, as it tells causes apart."""
+    """Return the message without its ids and addresses. A status or an errno stays, as it tells causes apart."""
 
     def generalise(word: re.Match[str]) -> str:
         text = word[0]
-        if not _PARTICULAR.search(text) or (word.start() == 0 and text.endswith(":")):
+        if not _ID_OR_ADDRESS.search(text) or (word.start() == 0 and text.endswith(":")):
             return text
         before = message[max(word.start() - 12, 0) : word.start()]
         return text if _STATUS.fullmatch(text) and _BEFORE_STATUS.search(before) else "…"
@@ -35,6 +35,7 @@ def cause_of(message: str) -> str:
 
 
 def group_of(process: str, step: str, code: int, message: str) -> str:
+    """Return the key that incidents with the same step, code and cause share."""
     return digest_of(repr((process, step, code, cause_of(message))))[:16]
 
 

@@ -26,7 +26,7 @@ class State(models.TextChoices):
 
 
 class Activity(models.TextChoices):
-    """The state, with `running` told apart into running, retrying and waiting."""
+    """An instance's state, with `running` split into running, retrying and waiting."""
 
     RUNNING = "running", _("running")
     RETRYING = "retrying", _("retrying")
@@ -106,7 +106,7 @@ class ProcessInstance(models.Model):
     #: Secrets included: show `visible_vars` instead.
     vars = models.JSONField(default=dict, editable=False)
     memory: InstanceMemory = models.JSONField(default=dict, editable=False)  # type: ignore[assignment]
-    #: Seconds that `flows.testing.advance` has skipped. A date on the record cannot be moved back as our times are.
+    #: Seconds that `flows.testing.advance` has skipped. Timers subtract them from the dates that they read.
     skipped_seconds = models.FloatField(default=0, editable=False)
     started_at = models.DateTimeField(_("started"))
     ended_at = models.DateTimeField(_("ended"), null=True, blank=True)
@@ -160,7 +160,7 @@ class ProcessInstance(models.Model):
 
 
 class Started(models.Model):
-    """A trigger has started a process for a record. It outlives the instance, so that pruning starts nothing."""
+    """Records that a trigger has started a process for a record. It outlives pruning, so that it happens only once."""
 
     record_model = models.CharField(max_length=200)
     record_key = models.TextField()

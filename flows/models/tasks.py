@@ -35,7 +35,7 @@ class TaskQuerySet(PrimaryQuerySet["UserTask"]):
         return self.filter(theirs | models.Q(group__in=user.groups.all()) if hasattr(user, "groups") else theirs)
 
     def abandoned(self) -> TaskQuerySet:
-        """Open, but whoever has it is deleted or inactive, or has claimed it and then left its group."""
+        """Open tasks whose assignee or claimant is deleted or inactive, or whose claimant has left the group."""
         users = rows_of(get_user_model())
         fields = {field.name for field in users.model._meta.get_fields()}
         gone = models.Q(assignee=None, group=None)
@@ -48,7 +48,7 @@ class TaskQuerySet(PrimaryQuerySet["UserTask"]):
         return self.open().filter(gone)
 
     def inbox(self, user: Any) -> TaskQuerySet:
-        """The user's open tasks, but for those that someone else has claimed."""
+        """The user's open tasks, except those that someone else has claimed."""
         return self.open().assigned_to(user).filter(models.Q(claimed_by=None) | models.Q(claimed_by=user.pk))
 
 

@@ -18,16 +18,16 @@ from flows.state import DataKey, Report, TokenData, TokenState
 
 class TokenQuerySet(PrimaryQuerySet["Token"]):
     def paths(self) -> TokenQuerySet:
-        """Where instances stand: every token but the messages."""
+        """The tokens that mark where an instance is: all except messages."""
         return self.exclude(state=TokenState.EVENT)
 
     def overdue(self, at: float | None = None) -> TokenQuerySet:
-        """Work that a worker should have done by now, or that a locked record has kept it from."""
+        """The tokens that have been due, or blocked by a locked record, for longer than OVERDUE_AFTER."""
         limit = _overdue_before(at)
         return self.filter(models.Q(due__lt=limit) | models.Q(blocked_since__lt=limit))
 
     def unfetched(self, at: float | None = None) -> TokenQuerySet:
-        """External work that no worker has come for."""
+        """The external tasks that have been on offer for longer than OVERDUE_AFTER."""
         return self.filter(state=TokenState.OFFERED, since__lt=_overdue_before(at)).exclude(topic="")
 
     def earliest_due(self) -> float | None:
@@ -55,18 +55,22 @@ class Token(models.Model):
     visit = models.CharField(max_length=32, default="")
     #: The visit of the `parallel` step that waits for this path.
     fork = models.CharField(max_length=32, blank=True, default="")
+    #: A random value that is new with each attempt. Only the worker that has it can store a report.
     claim = models.CharField(max_length=32, blank=True, default="")
     report: Report | None = models.JSONField(null=True)  # type: ignore[assignment]
     #: Failed attempts on this visit, and how many of them came after an operator's last retry.
     attempts = models.IntegerField(default=0)
     attempts_used = models.IntegerField(default=0, db_column="spent")
+    #: Counted against STEP_LIMIT, to stop an endless loop.
     steps_since_wait = models.IntegerField(default=1, db_column="moves")
     #: The latest failure on this visit.
     code = models.BigIntegerField(null=True)
     message = models.TextField(blank=True, default="")
     topic = name_field(blank=True, default="")
     breaker = name_field(blank=True, default="")
+    #: When an open breaker first held it on this visit.
     held_since = models.FloatField(null=True)
+    #: When a locked row first kept it from taking its step.
     blocked_since = models.FloatField(null=True)
     data: TokenData = models.JSONField(default=dict)  # type: ignore[assignment]
 

@@ -1,4 +1,4 @@
-"""What a delegate is given."""
+"""`Step`, the argument that a delegate is called with."""
 
 from __future__ import annotations
 
@@ -65,6 +65,7 @@ class Step(Generic[Record]):
         await sync_to_async(self.update)(**values)
 
     def _write(self, values: dict[str, Any]) -> None:
+        """Write plain columns to the record's row and to `self.record`, and raise the events for any dates."""
         record = self.record
         if not values:
             return
@@ -81,6 +82,7 @@ class Step(Generic[Record]):
         dispatch(writes.date_events(self.instance, record, dates))
 
     def _write_statuses(self, statuses: Changes) -> None:
+        """Lock the record and write its statuses through the lifecycle and the gates."""
         batch = Batch()
         check_may_write_status(batch.rows)
         stored = batch.rows.lock_one(type(self.record), self.instance.record_key)
@@ -95,13 +97,13 @@ class Step(Generic[Record]):
 
 
 def check_may_write_status(rows: Rows) -> None:
-    """Lock the running delegate's record, and refuse to write over a status that has ended its flow meanwhile."""
+    """Lock the running delegate's record, and raise ClaimLost if its flow was aborted or its claim lost meanwhile."""
     here = delivery.calling.get()
     if here is None or (registration := here.claim.process.record) is None:
         return
     claim = here.claim
     stored = rows.lock_one(registration.model, claim.instance.record_key)
-    # An undo runs because of such a status, and the delegate may have set it itself.
+    # An aborting status is expected after the instance has ended, as in an undo, or if this delegate set it.
     is_exempt = not claim.instance.is_live or here.aborts
     if not is_exempt and stored is not None and cancelling.reason_to_abort(claim.process, rows, stored):
         raise claims.lost(claim)

@@ -22,11 +22,12 @@ def look_up(name: str) -> Breaker | None:
 
 
 def give_up_at(name: str, held_since: float) -> float:
+    """Return when a held call stops waiting for its breaker and is made anyway."""
     return held_since + conf.seconds(conf.breaker_settings(name)["giveUpAfter"])
 
 
 def grant_probe(breaker: Breaker, now: float) -> bool:
-    """Whether a probe is due. If so it is taken, and the next is scheduled. The caller holds the breaker's lock."""
+    """Take the probe if one is due, schedule the next, and return whether it was. The caller has locked the breaker."""
     if breaker.probe_due is None or now < breaker.probe_due:
         return False
     breaker.probes += 1
@@ -43,6 +44,7 @@ def line_up_probe(breaker: Breaker) -> None:
 
 
 def record_success(name: str, *, went_through_open: bool) -> None:
+    """Close the breaker and reset its count after a successful call."""
     with atomic():
         breaker = Breaker.objects.select_for_update(no_key=True).filter(name=name).first()
         # A call that began before the breaker opened says nothing about now.
@@ -51,6 +53,7 @@ def record_success(name: str, *, went_through_open: bool) -> None:
 
 
 def record_failure(name: str, failure: Failure, instance_id: int) -> None:
+    """Count a fault. The breaker opens after enough in a row from several instances, or at once on RetryAfter."""
     if failure.kind != FailureKind.FAULT:
         return
     with atomic():
@@ -71,7 +74,7 @@ def record_failure(name: str, failure: Failure, instance_id: int) -> None:
 
 
 def close(breaker: Breaker) -> None:
-    """The caller holds the breaker's lock."""
+    """Reset the breaker and release its held tokens. The caller has locked it."""
     if breaker.is_open:
         logger.info("Breaker %s has closed.", breaker.name)
         _release(breaker.name)
@@ -86,6 +89,7 @@ def tend() -> None:
 
 
 def _release(name: str) -> None:
+    """Make the held tokens due at random times within `releaseOver`, so that they do not all call at once."""
     now = clock.now()
     _held(name).update(due=Random() * conf.seconds(conf.breaker_settings(name)["releaseOver"]) + now)
     signals.work_due.send(Token, at=now)

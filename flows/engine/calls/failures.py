@@ -1,4 +1,4 @@
-"""Turns whatever was raised into a Failure: its cause in words, with no secret in it and nothing a column refuses."""
+"""Turns an exception into a Failure, whose message names the cause, masks secrets and is safe to store."""
 
 from __future__ import annotations
 
@@ -35,7 +35,8 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f]")
 
 
 def describe(error: BaseException, secrets: Iterable[Any] = ()) -> Failure:
-    # What an asyncio.TaskGroup raises. The first of its errors is the one that stopped the others.
+    """Return the error's kind, code and cleaned message as a Failure, without a traceback."""
+    # Unwrap groups, as from asyncio.TaskGroup. The first error is the one that stopped the others.
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     code = errorcodes.coded(error).code
@@ -56,6 +57,7 @@ def traceback_of(error: BaseException, secrets: Iterable[Any] = ()) -> str:
 
 
 def clean(text: str, secrets: Iterable[Any] = (), length: int = MESSAGE_LENGTH, *, strip: bool = True) -> str:
+    """Mask secrets and passwords in URLs, remove characters that cannot be stored, and cut the text to length."""
     if spellings := sorted(set(_spellings(list(secrets))), key=len, reverse=True):
         for spelling in spellings:
             text = text.replace(spelling, "\0\1")
@@ -82,6 +84,7 @@ def _kind(error: BaseException) -> FailureKind:
 
 
 def _cause(error: BaseException) -> str:
+    """Describe the error in one message, adding its root cause if that says more."""
     if isinstance(error, BusinessError):
         name, text = str(error.name), _text(error)
         return name if text == name else f"{name}: {text}"
@@ -92,9 +95,10 @@ def _cause(error: BaseException) -> str:
 
 
 def _root(error: BaseException) -> BaseException:
+    """Return the earliest exception in the error's chain."""
     for _ in range(_LONGEST_CHAIN):
         earlier = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
-        # Below Django's own database error lies only the driver's copy of it.
+        # Stop at Django's database error: its cause is only the driver's copy of it.
         if not isinstance(earlier, Exception) or (
             isinstance(error, DatabaseError) and not isinstance(earlier, DatabaseError)
         ):
@@ -118,7 +122,7 @@ def _text(error: BaseException) -> str:
 
 
 def _words(error: BaseException) -> str:
-    """For those whose own text is the repr of a list, or of bytes."""
+    """Return the error's text, spelt out for the errors whose `str` is the repr of a list or of bytes."""
     if isinstance(error, ValidationError):
         return " ".join(error.messages)
     if isinstance(error, SMTPResponseException):
@@ -133,7 +137,7 @@ def _reply(code: int, text: bytes | str) -> str:
 
 
 def _spellings(value: Any) -> Iterator[str]:
-    """A secret as it may stand in a message: plain, inside a repr, inside JSON, or inside a URL."""
+    """Yield each form that a secret may take in a message: plain, or escaped for a repr, JSON or a URL."""
     if isinstance(value, dict | list | tuple):
         for member in value.values() if isinstance(value, dict) else value:
             yield from _spellings(member)

@@ -1,4 +1,4 @@
-"""What follows a failed attempt. No ORM and no clock."""
+"""Decides what follows a failed attempt, and when. It uses neither the ORM nor the clock."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ class Failure:
     kind: FailureKind
     message: str
     code: int
-    #: A BusinessError's.
+    #: The name of a BusinessError.
     name: str | None = None
     #: The wait that the failure itself asks for, in seconds.
     delay: float | None = None
@@ -50,7 +50,7 @@ class Failure:
 
 
 class Next(Enum):
-    #: At once, spending no attempt.
+    #: Run again at once, without using up an attempt.
     RERUN = auto()
     RETRY = auto()
     STALL = auto()
@@ -59,7 +59,10 @@ class Next(Enum):
 def judge(
     failure: Failure, policy: FailurePolicy, *, default: Retry, used: int, streak: int, is_probe: bool
 ) -> Next | Edge:
-    """`used` counts earlier failed attempts; `streak` the conflicts or deaths in a row, this one included."""
+    """Decide whether a failed call is run again, retried later, stalled, or routed along the returned edge.
+
+    `used` counts earlier failed attempts, and `streak` the conflicts or deaths in a row, this one included.
+    """
     caught = failure.name if failure.kind == FailureKind.BUSINESS else failure.code
     if caught is not None and caught in policy.catch:
         return Edge("catch", policy.catch[caught], str(caught))
@@ -78,13 +81,14 @@ def judge(
 
 
 def further_attempts(policy: FailurePolicy, default: Retry) -> int:
+    """Return how many retries a call gets. With `onError` and no `retry`, it gets none."""
     return policy.retry.count if policy.retry else 0 if policy.handled else default.count
 
 
 def next_attempt_at(
     failure: Failure, policy: FailurePolicy, *, default: Retry, used: int, failed_at: float, chance: float
 ) -> float:
-    """`used` counts this failure too, and `chance` is a random number from 0 to 1."""
+    """Return when to retry. `used` counts this failure too, and `chance` is a random number from 0 to 1."""
     if failure.delay is not None and (failure.retries is None or _follows_worker(failure, policy)):
         return failed_at + min(failure.delay, LONGEST_WAIT)
     retry = policy.retry or default
@@ -98,7 +102,7 @@ def next_attempt_at(
 
 
 def wait(*, every: float, failures: int, backoff: float = 1, cap: float = LONGEST_WAIT, jitter: float = 0) -> float:
-    """The seconds after the nth failure. Jitter is added after the cap, so that capped waits still spread out."""
+    """Return the seconds to wait after so many failures. Jitter comes after the cap, so capped waits spread out too."""
     try:
         grown = every * float(backoff) ** (failures - 1)
     except OverflowError:
@@ -107,4 +111,5 @@ def wait(*, every: float, failures: int, backoff: float = 1, cap: float = LONGES
 
 
 def _follows_worker(failure: Failure, policy: FailurePolicy) -> bool:
+    """Whether an external worker's own retry count applies, as it does if the step has no `retry` or `onError`."""
     return bool(failure.retries) and not policy.retry and not policy.handled

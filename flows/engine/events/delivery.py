@@ -1,7 +1,7 @@
-"""What an event means to a running instance: an abort, the end of a wait, or a date to read again.
+"""Delivers events to running instances. An event may abort one, end its wait, or make a timer read its date again.
 
-An abort is carried out at once, under the record's lock that the writer holds. The rest is left as a token for the
-instance's next batch, so that saving a row which points at the record takes no lock and waits for nobody.
+An abort is carried out at once, since the writer has locked the record. Anything else is left as a message token for
+the instance's next batch, so that saving a row which points at the record takes no lock and waits for nobody.
 """
 
 from __future__ import annotations
@@ -28,7 +28,7 @@ class Delivery(NamedTuple):
     instance_id: int
     process: Process
     record_event: RecordEvent
-    #: The foreign key from the record_event's row to the instance's record; blank if it is the record.
+    #: The foreign key from the event's row to the instance's record; blank if the row is the record.
     via: str
 
 
@@ -62,16 +62,17 @@ calling: ContextVar[Calling | None] = ContextVar("calling", default=None)
 
 
 def listened_for(process: Process) -> set[tuple[str, str, str]]:
-    """What the process's running instances must hear of: model, event, and the foreign key to the record."""
-    heard = {(wait.source.label, wait.event.value, wait.via.name if wait.via else "") for wait in _waits(process)}
+    """Return the events that the process's instances need, each as model, event, and foreign key to the record."""
+    needed = {(wait.source.label, wait.event.value, wait.via.name if wait.via else "") for wait in _waits(process)}
     if process.record and process.abort_on:
-        heard.add((process.record.label, Event.TRANSITION.value, ""))
+        needed.add((process.record.label, Event.TRANSITION.value, ""))
     if process.record and process.reads_dates:
-        heard |= {(process.record.label, event, "") for event in (Event.UPDATE.value, DATE_WRITTEN)}
-    return heard
+        needed |= {(process.record.label, event, "") for event in (Event.UPDATE.value, DATE_WRITTEN)}
+    return needed
 
 
 def deliver(deliveries: list[Delivery], rows: Rows) -> None:
+    """Abort the instances that these events abort, and insert message tokens for the others."""
     now, aborts, messages = clock.now(), {}, []
     for delivery in deliveries:
         if reason := _abort_reason(delivery, rows):
@@ -79,13 +80,14 @@ def deliver(deliveries: list[Delivery], rows: Rows) -> None:
         else:
             message = {"instance_id": delivery.instance_id, "state": TokenState.EVENT.value, "due": now, "since": now}
             message["data"] = {"own": delivery.record_event.origin == delivery.instance_id}
-            messages += [message | {"step": step} for step in _concerned(delivery, rows)]
+            messages += [message | {"step": step} for step in _steps_to_wake(delivery, rows)]
     abort(aborts)
     if bulk.insert(Token, messages):
         signals.work_due.send(Token, at=now)
 
 
 def abort(aborts: dict[int, Abort]) -> None:
+    """Cancel these instances, by id. An atomic delegate's own instance is cancelled after its report instead."""
     here = calling.get()
     if here and here.is_atomic and here.claim.instance.pk in aborts:
         here.aborts.append((Uncommitted(), aborts.pop(here.claim.instance.pk)))
@@ -113,11 +115,11 @@ def _abort_reason(delivery: Delivery, rows: Rows) -> Abort | None:
     return None
 
 
-def _concerned(delivery: Delivery, rows: Rows) -> Iterator[str]:
-    """The waits that the delivery ends. A blank stands for the timers that read a date."""
+def _steps_to_wake(delivery: Delivery, rows: Rows) -> Iterator[str]:
+    """Yield the names of the waits that the event ends, and a blank if timers must read their dates again."""
     record_event, here = delivery.record_event, calling.get()
     writers = (record_event.origin, here and here.claim.instance.pk)
-    # A wait for any change at all to the record is not a wait for one that the flow makes itself.
+    # A wait with no condition ignores the changes that its own instance makes to the record.
     is_own = not delivery.via and delivery.instance_id in writers
     for wait in _waits(delivery.process):
         if (

@@ -26,17 +26,17 @@ class _Listener(NamedTuple):
 
 
 def dispatch(record_events: Sequence[RecordEvent]) -> None:
-    """Call it in the transaction that made the writes, with the record_events in their order."""
+    """Deliver these events, given in order, and fire their triggers. Call it in the transaction that raised them."""
     listeners = _listeners({record_event.source.label for record_event in record_events})
     if not listeners:
         return
-    # A row's second record_event comes in a second wave, where what its first has started can hear it.
+    # A row's second event goes in a later wave, so that an instance started by its first receives it.
     waves: dict[int, list[RecordEvent]] = defaultdict(list)
     seen = Counter[tuple[str, str]]()
     reached = Counter[int | None]()
     for record_event in record_events:
         row = record_event.source.label, record_event.key
-        # Nor does one writer's record_event overtake its earlier ones.
+        # An event never goes in an earlier wave than those that its writer raised before it.
         seen[row] = reached[record_event.origin] = max(seen[row] + 1, reached[record_event.origin])
         waves[seen[row]].append(record_event)
     for wave in waves.values():
@@ -44,26 +44,27 @@ def dispatch(record_events: Sequence[RecordEvent]) -> None:
 
 
 def _dispatch_wave(wave: list[RecordEvent], listeners: list[_Listener]) -> None:
-    heard = [
+    """Dispatch events that are each on a different row."""
+    matches = [
         (listener, matching)
         for listener in listeners
-        if (matching := [h for h in wave if h.source.label == listener.model and listener.event in h.kinds])
+        if (matching := [e for e in wave if e.source.label == listener.model and listener.event in e.kinds])
     ]
     rows = Rows()
-    for source in {matching[0].source for _, matching in heard} if len(wave) > 1 else ():
+    for source in {matching[0].source for _, matching in matches} if len(wave) > 1 else ():
         rows.load(source.model, [record_event.key for record_event in wave if record_event.source is source])
-    # A record's own instances come first, so that one that is started here does not hear the event that started it.
-    _tell([pair for pair in heard if pair[0].starts is None and not pair[0].via], rows)
-    for listener, matching in heard:
+    # A record's own instances come first, so that one that is started here does not get the event that started it.
+    _deliver([pair for pair in matches if pair[0].starts is None and not pair[0].via], rows)
+    for listener, matching in matches:
         if listener.starts is not None:
             triggers.fire(listener.starts, graph_of(listener.digest), matching, rows)
-    _tell([pair for pair in heard if pair[0].via], rows)
+    _deliver([pair for pair in matches if pair[0].via], rows)
 
 
 def _listeners(labels: set[str]) -> list[_Listener]:
     if not labels:
         return []
-    # Every save of a registered model asks this, so it is spared the ORM.
+    # Plain SQL for speed, since every save of a registered model runs it.
     query = (
         "SELECT l.model, l.event, l.process, l.record_model, l.via, l.starts_id, d.digest FROM flows_listener l"
         " LEFT JOIN flows_processdefinition d ON d.id = l.starts_id"
@@ -72,9 +73,10 @@ def _listeners(labels: set[str]) -> list[_Listener]:
     return [_Listener(*row) for row in fetch(query, list(labels))]
 
 
-def _tell(heard: list[tuple[_Listener, list[RecordEvent]]], rows: Rows) -> None:
+def _deliver(matches: list[tuple[_Listener, list[RecordEvent]]], rows: Rows) -> None:
+    """Find the live instances that these listeners stand for, and deliver the events to them."""
     by_record: dict[tuple[str, str, str], dict[tuple[RecordEvent, str], None]] = defaultdict(dict)
-    for listener, record_events in heard:
+    for listener, record_events in matches:
         for record_event in record_events:
             if (key := _record_key(rows, record_event, listener.via)) is not None:
                 by_record[listener.process, listener.record_model, key][record_event, listener.via] = None
@@ -93,7 +95,7 @@ def _tell(heard: list[tuple[_Listener, list[RecordEvent]]], rows: Rows) -> None:
 
 
 def _record_key(rows: Rows, record_event: RecordEvent, via: str) -> str | None:
-    """The key of the record that the record_event's row is, or points at."""
+    """Return the key of the event's row, or of the record that its foreign key `via` points at."""
     if not via:
         return record_event.key
     row = record_event.row(rows)

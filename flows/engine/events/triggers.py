@@ -19,47 +19,50 @@ from flows.records.rows import Rows
 
 
 def fire(definition_id: int, process: Process, record_events: list[RecordEvent], rows: Rows) -> None:
-    """The record_events are each of another row."""
+    """Start an instance for each event that matches the trigger. No two of the events are on the same row."""
     trigger = process.trigger
     defect = process.defect or (trigger and trigger.defect)
-    particulars = [
-        {"record_model": record_event.source.label, **_particulars(process, record_event, rows)}
+    each = [
+        {"record_model": record_event.source.label, **_instance_columns(process, record_event, rows)}
         for record_event in record_events
-        if (defect or (trigger and record_event.matches(trigger.when, rows))) and _is_first(process, record_event, rows)
+        if (defect or (trigger and record_event.matches(trigger.when, rows)))
+        and _may_start(process, record_event, rows)
     ]
-    instances = starts.create(definition_id, process, particulars)
+    instances = starts.create(definition_id, process, each)
     if defect and instances:
         _stall([instance["id"] for instance in instances], defect)
 
 
-def _is_first(process: Process, record_event: RecordEvent, rows: Rows) -> bool:
+def _may_start(process: Process, record_event: RecordEvent, rows: Rows) -> bool:
+    """Whether the record may have a new instance: once ever, or with `repeat` whenever it has no live one."""
     label, key = record_event.source.label, record_event.key
     if Event.DELETE in record_event.kinds:
         # Of two that delete it at once, the second waits here and finds it gone.
         return rows.lock_one(record_event.source.model, key) is not None
     if process.trigger and process.trigger.repeat:
-        # The writer holds the record's lock, so nobody else is asking. One that made the write was live as it did.
+        # This cannot race, as the writer has locked the record. The instance that made the write counts as live.
         instances = ProcessInstance.objects.filter(record_model=label, record_key=key, process=process.name)
         return not instances.filter(Q(state__in=LIVE) | Q(pk=record_event.origin)).exists()
     once = "INSERT INTO flows_started (record_model, record_key, process) VALUES (%s, %s, %s) ON CONFLICT DO NOTHING"
     return bool(execute(once, [label, key, process.name]))
 
 
-def _particulars(process: Process, record_event: RecordEvent, rows: Rows) -> dict[str, Any]:
+def _instance_columns(process: Process, record_event: RecordEvent, rows: Rows) -> dict[str, Any]:
+    """Return the new instance's keys, and for a delete a snapshot of the record."""
     field = process.trigger and process.trigger.business_key
     is_delete = Event.DELETE in record_event.kinds
     row = record_event.row(rows) if field or is_delete else None
     if row is None:
         return {"record_key": record_event.key, "business_key": record_event.key}
     was = getattr(row, field.attname) if field else None
-    particulars: dict[str, Any] = dict(starts.keys_of(process, record_event.key, row))
+    columns: dict[str, Any] = dict(starts.keys_of(process, record_event.key, row))
     if field and record_event.saved is not None and getattr(row, field.attname) != was:
         setattr(record_event.saved, field.attname, getattr(row, field.attname))
-    return particulars | {"memory": {"snapshot": snapshots.take(row)}} if is_delete else particulars
+    return columns | {"memory": {"snapshot": snapshots.take(row)}} if is_delete else columns
 
 
 def _stall(instance_ids: list[int], defect: str) -> None:
-    """Whether the process should run cannot be told. The save succeeds, and an operator decides."""
+    """Stall new instances whose trigger cannot be evaluated, so that the save succeeds and an operator decides."""
     batch = Batch()
     for run in batch.lock(instance_ids, with_records=False):
         error = MissingCode(f"{defect} Retry to run the process for this record all the same, or cancel.")

@@ -1,4 +1,4 @@
-"""A call on its way out: claimed for an attempt, offered to external workers, or held by its breaker."""
+"""Starts a call step: claims it for an attempt, offers it to external workers, or holds it for its breaker."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from flows.state import TokenState
 
 
 def begin(run: Run, token: Token, call: Call) -> None:
+    """Claim the call if its breaker and this batch allow. Otherwise leave the token held, offered or ready."""
     batch = run.batch
     may_claim = _may_claim(run, token, call)
     is_probe = passes_breaker = False
@@ -35,11 +36,12 @@ def begin(run: Run, token: Token, call: Call) -> None:
             run.set_state(token, TokenState.OFFERED, None)
         token.due = token.blocked_since = None
     else:
-        # It keeps its place in the queue, for a batch with room.
+        # It keeps its due time, so that it stays at the front of the queue for the next batch.
         run.set_state(token, TokenState.READY, token.due)
 
 
 def compensate(run: Run, token: Token, step: Compensate) -> None:
+    """Begin the next undo call, or leave the step when there is none."""
     if has_undo_left(run, token):
         begin(run, token, undo_call(run, token))
     else:
@@ -51,13 +53,14 @@ def has_undo_left(run: Run, token: Token) -> bool:
 
 
 def call_of(run: Run, token: Token) -> Call:
-    """The call that the token is making: its step, or the undo that a `compensate` has come to."""
+    """Return the call that the token is making: its step, or at a `compensate` step the current undo."""
     if defect := run.step_of(token).defect:
         raise MissingCode(defect)
     return run.process.steps_of(Call).get(token.step) or undo_call(run, token)
 
 
 def undo_call(run: Run, token: Token) -> DelegateCall:
+    """Return the undo call that the token is making, taking the latest completed call if it has none yet."""
     if "undoes" not in token.data:
         # Taken off the list at once, so that two paths that compensate never undo the same call.
         *earlier, latest = run.memory["undo"]
@@ -78,16 +81,19 @@ def undo_call(run: Run, token: Token) -> DelegateCall:
 
 
 def _may_claim(run: Run, token: Token, call: Call) -> bool:
+    """Whether this batch has room for the call, and is for the kind of worker that makes it."""
     batch = run.batch
     if batch.room <= 0:
         return False
     if call.is_external or batch.topics:
         return call.topic in batch.topics
-    # Each call gets a record that no earlier call has outdated, and a suspect in a worker's death goes alone.
+    # One call for each instance, so that none gets a record which an earlier call has changed. A call that may
+    # have killed a worker is claimed alone.
     return not batch.claims or not (token.data.get("suspect") or batch.claims[-1].instance is run.instance)
 
 
 def _claim(run: Run, token: Token, call: Call, *, is_probe: bool, passes_breaker: bool) -> None:
+    """Set the token running under a new claim and lease, and add the claim to the batch."""
     batch, was_due = run.batch, token.due or run.batch.now
     limit = call.failure.time_limit.seconds if call.failure.time_limit else batch.settings.time_limit
     if call.is_external:

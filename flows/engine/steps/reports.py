@@ -1,4 +1,4 @@
-"""A call on its way back: its attempt goes into the history, and the token goes on, waits to retry, or stalls."""
+"""Reads a call's report: the attempt goes into the history, and the token goes on, waits to retry, or stalls."""
 
 from __future__ import annotations
 
@@ -26,6 +26,7 @@ _chance = random.SystemRandom()
 
 
 def judge(token: Token, call: Call, failure: Failure, settings: Settings, *, is_probe: bool) -> Next | Edge:
+    """Decide what follows this failure of the token's call, by `retries.judge`."""
     streak = _streak(token, failure)
     return retries.judge(
         failure,
@@ -38,15 +39,16 @@ def judge(token: Token, call: Call, failure: Failure, settings: Settings, *, is_
 
 
 def failed(failure: Failure, duration: float | None, *, is_probe: bool = False) -> Report:
-    """The report of a failed attempt."""
+    """Build the report of a failed attempt."""
     return {"failure": failure.stored(), "duration": duration, "probe": is_probe}
 
 
 def read(run: Run, token: Token) -> None:
+    """Act on the token's report: go on after a success, or apply the failure policy."""
     call, report = calls.call_of(run, token), token.report
     assert report is not None
     token.report = None
-    details = book(run, token, report)
+    details = record_attempt(run, token, report)
     if "failure" in report:
         _after_failure(run, token, call, report, details)
         return
@@ -58,8 +60,8 @@ def read(run: Run, token: Token) -> None:
         run.go_on(token, Kind.SUCCEEDED, **details)
 
 
-def book(run: Run, token: Token, report: Report) -> dict[str, Any]:
-    """Count an attempt and keep what it gave. Returns the details for its entry in the history."""
+def record_attempt(run: Run, token: Token, report: Report) -> dict[str, Any]:
+    """Count the attempt, store its vars, remember its undo, and return the details for its history entry."""
     failure, duration = report.get("failure"), report["duration"]
     run.batch.pending.count_attempt(
         run.instance.process, token.step, failure["code"] if failure else None, duration or 0
@@ -78,7 +80,11 @@ def book(run: Run, token: Token, report: Report) -> dict[str, Any]:
 
 
 def lease_ended(run: Run, token: Token) -> None:
-    """The worker has gone quiet. Which of its claims killed it is not known, unless this was its only one."""
+    """Handle a running token whose lease has expired.
+
+    Any of a lost worker's calls may have killed it, so each first runs again alone, and only a second loss counts as a
+    failed attempt. An external worker's expired lock counts at once.
+    """
     call = calls.call_of(run, token)
     lost: EngineError
     if call.is_external:
@@ -99,6 +105,7 @@ def lease_ended(run: Run, token: Token) -> None:
 
 
 def _after_failure(run: Run, token: Token, call: Call, report: Report, details: dict[str, Any]) -> None:
+    """Record a failed attempt, then rerun the call, schedule its retry, take its error route, or stall."""
     failure = Failure.restore(report["failure"])
     verdict = judge(token, call, failure, run.batch.settings, is_probe=report["probe"])
     token.keep({"streak": (failure.kind, _streak(token, failure))})
@@ -143,12 +150,13 @@ def _after_failure(run: Run, token: Token, call: Call, report: Report, details: 
 
 
 def _streak(token: Token, failure: Failure) -> int:
+    """Count the failures of this kind in a row, this one included."""
     kind, length = token.data.get("streak", (None, 0))
     return length + 1 if kind == failure.kind else 1
 
 
 def _write_outcome(run: Run, call: Call, outcome: str, *, give_up: bool = False) -> None:
-    """Tell the record how the attempt ended, if the step asks for that: in a column, and by an event."""
+    """Write the attempt's outcome to the step's outcome column, and raise its failure event on `give_up`."""
     source, record = run.process.record, run.record
     if source is None or record is None or "snapshot" in run.memory:
         return

@@ -15,7 +15,7 @@ def decide(run: Run, token: Token, step: Decision) -> None:
 
 
 def fork(run: Run, token: Token, step: Fork) -> None:
-    """The token stays as the join, and moves on when the last branch ends."""
+    """Start a path for each branch. The token waits here, and moves on when the last branch ends."""
     run.set_state(token, TokenState.WAITING, None)
     for branch in step.branches:
         run.note(Kind.PASSED, step.name, outlet="branch", target=branch)
@@ -27,4 +27,5 @@ def end(run: Run, token: Token, step: End) -> None:
 
 
 def refuse(run: Run, token: Token, step: Defective) -> None:
+    """Fail at a step that needs something which the code no longer has."""
     raise MissingCode(step.reason)

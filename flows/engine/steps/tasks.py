@@ -20,8 +20,9 @@ from flows.state import TokenState
 
 
 def wait_for_person(run: Run, token: Token, step: HumanTask) -> None:
+    """Open the task when the token arrives. When it falls due, fire the task's timers or assign it again."""
     if token.state != TokenState.WAITING:
-        already_open = [held for held in run.tokens if held.step == step.name and held.data.get("task")]
+        already_open = [other for other in run.tokens if other.step == step.name and other.data.get("task")]
         if already_open or step.name in token.data.get("sideOf", ()):
             _come_back(run, token, already_open)
             return
@@ -42,7 +43,7 @@ def wait_for_person(run: Run, token: Token, step: HumanTask) -> None:
 
 
 def barring_task(run: Run, step: HumanTask, user: Any) -> UserTask | None:
-    """The task whose completion closes this one to the user."""
+    """Return a task that the user has completed and that `separate_from` says bars them from this one."""
     completed = UserTask.objects.filter(instance_id=run.instance.pk, completed_by=user, step__in=step.separate_from)
     return completed.first() if step.separate_from else None
 
@@ -56,14 +57,14 @@ def _open(run: Run, token: Token, step: HumanTask) -> None:
 
 
 def _assign_anew(run: Run, token: Token, step: HumanTask) -> None:
-    """It stays the same task, so its timers run on."""
+    """Assign the open task again, because whoever had it is gone. Its timers keep running."""
     run.batch.pending.reassigned[token.visit] = _assignment(run, step)
     run.note(Kind.NOTED, step.name, message="Whoever had the task is gone, so it has been assigned anew.")
     token.forget("abandoned")
 
 
 def _come_back(run: Run, side: Token, at_task: list[Token]) -> None:
-    """A side path has led back to its task. If that is still open, its timeout starts anew; it never opens twice."""
+    """End a path that has led back to a task, and restart the timeout if that task is still open."""
     for token in at_task:
         if token.state == TokenState.WAITING:
             timers.begin_waiting(run, token)
@@ -73,6 +74,7 @@ def _come_back(run: Run, side: Token, at_task: list[Token]) -> None:
 
 
 def _assignment(run: Run, step: HumanTask) -> dict[str, Any]:
+    """Return the task's assignee column if that user may have it, or else its group column."""
     rows = run.batch.rows
     if (user := _assignee(rows, run, step)) and not barring_task(run, step, user):
         return {"assignee_id": user.pk if isinstance(user.pk, int) else str(user.pk)}
@@ -85,6 +87,7 @@ def _assignment(run: Run, step: HumanTask) -> dict[str, Any]:
 
 
 def _assignee(rows: Rows, run: Run, step: HumanTask) -> Any:
+    """Follow the step's `assignee` path from the record, and return the user there if they are active."""
     row = run.record if step.assignee else None
     for relation in step.assignee or ():
         row = None if row is None else rows.follow(row, relation)

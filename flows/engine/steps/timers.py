@@ -20,6 +20,7 @@ def begin_waiting(run: Run, token: Token) -> None:
 
 
 def has_fired(run: Run, token: Token, timer: Timer | None, by: float | None = None) -> bool:
+    """Whether the timer has fired by the time `by`, or by now."""
     fires_at = None if timer is None else _fires_at(run, token, timer)
     return fires_at is not None and fires_at <= (by or run.batch.now)
 
@@ -35,6 +36,7 @@ def arm(run: Run, token: Token) -> None:
 
 
 def _fires_at(run: Run, token: Token, timer: Timer) -> float | None:
+    """Return when the timer fires, or None if its date is unset or it is a timeout that has fired already."""
     if token.data.get("timedOut") and timer is run.process.steps_of(HumanTask)[token.step].timeout:
         return None
     if timer.after:

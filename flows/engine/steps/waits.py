@@ -11,6 +11,7 @@ from flows.state import TokenState
 
 
 def wait_for_time(run: Run, token: Token, step: TimedWait) -> None:
+    """Go on if the step's timer has fired, and otherwise wait for it."""
     if token.state == TokenState.WAITING:
         token.steps_since_wait = 0
     else:
@@ -22,16 +23,17 @@ def wait_for_time(run: Run, token: Token, step: TimedWait) -> None:
 
 
 def wait_for_event(run: Run, token: Token, step: EventWait) -> None:
-    heard = token.data.get("heard")
+    """Go on if the event came in time, leave by `expire` if that has fired, and otherwise wait."""
+    received = token.data.get("heard")
     if token.state != TokenState.WAITING:
         timers.begin_waiting(run, token)
-    elif not (heard and heard["own"]):
-        # A loop that its own writes keep going has waited for nothing.
+    elif not (received and received["own"]):
+        # Reset the step limit's count, unless the instance raised the event itself: that may be an endless loop.
         token.steps_since_wait = 0
     kept = run.memory.get("kept", ())
-    if heard and not timers.has_fired(run, token, step.expire, by=heard["at"]):
+    if received and not timers.has_fired(run, token, step.expire, by=received["at"]):
         run.go_on(token, message=f"{_event(step)} happened.")
-    elif not heard and step.name in kept:
+    elif not received and step.name in kept:
         run.remember({"kept": [name for name in kept if name != step.name]})
         run.go_on(token, message=f"{_event(step)} had already happened.")
     elif step.expire and timers.has_fired(run, token, step.expire):
@@ -41,7 +43,7 @@ def wait_for_event(run: Run, token: Token, step: EventWait) -> None:
 
 
 def take_in_events(run: Run) -> None:
-    """Each makes its wait due, or is kept for when the wait is reached."""
+    """Read and delete the run's message tokens. One that names no step makes timers read their dates again."""
     messages = [token for token in run.tokens if token.state == TokenState.EVENT]
     for message in messages:
         run.drop(message)
@@ -52,14 +54,17 @@ def take_in_events(run: Run) -> None:
         step = waits.get(message.step)
         waiting = [token for token in run.tokens if token.state == TokenState.WAITING]
         if step and run.instance.is_live:
-            _hear(run, message, [t for t in waiting if t.step == step.name and "heard" not in t.data])
+            _wake_or_keep(run, message, [t for t in waiting if t.step == step.name and "heard" not in t.data])
         for token in waiting:
             if not message.step and "until" in token.data:
                 token.due = run.batch.now
 
 
-def _hear(run: Run, message: Token, waiting: list[Token]) -> None:
-    """It moves nothing: the wait is left as any step is, with the record locked and its status checked."""
+def _wake_or_keep(run: Run, message: Token, waiting: list[Token]) -> None:
+    """Make the waiting tokens due, or keep the event until the wait is reached.
+
+    The tokens are not moved here: they leave like any other, with the record locked and its status checked.
+    """
     for token in waiting:
         token.keep({"heard": {"own": message.data["own"], "at": message.since}})
         token.due = run.batch.now

@@ -1,4 +1,4 @@
-"""Setters."""
+"""Setter steps, which write to the record or to a row that it points at."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ def take(run: Run, token: Token, step: Write) -> None:
 
 
 def apply(run: Run, token: Token, setter: Setter) -> str:
-    """Returns what the history should say."""
+    """Make the setter's write, and return the message for the history."""
     rows, row = run.batch.rows, run.record
     assert row is not None
     if setter.hop:
@@ -41,7 +41,7 @@ def apply(run: Run, token: Token, setter: Setter) -> str:
 
 
 def write(batch: BatchContext, instance: ProcessInstance, row: Model, changes: Changes) -> None:
-    """Any write that a flow makes to a locked row, with the events and signals that follow from it."""
+    """Write to a locked row on a flow's behalf, and queue the events and signals that follow."""
     for source, old, new in statuses.write(batch.rows, row, changes):
         batch.record_events.append(_event(source, row, Event.TRANSITION, instance))
         batch.pending.announce(signals.status_changed, source.model, record=row, old=old, new=new, instance=instance)
@@ -49,6 +49,7 @@ def write(batch: BatchContext, instance: ProcessInstance, row: Model, changes: C
 
 
 def date_events(instance: ProcessInstance, row: Model, written: Iterable[Any]) -> list[RecordEvent]:
+    """Return the events that make timers read their dates again, if any written field is a date."""
     if not any(isinstance(field, DateField) for field in written):
         return []
     return [_event(source, row, DATE_WRITTEN, instance) for source in registry.lineage_of(type(row))]
@@ -60,6 +61,7 @@ def _event(source: Registration, row: Model, event: str, instance: ProcessInstan
 
 
 def _value(run: Run, token: Token, field: Field[Any, Any], value: Any) -> Any:
+    """Resolve a setter's value: look up a related row, or compute `{now}`, `{error}` or `{errorCode}`."""
     if isinstance(value, RowReference):
         return run.batch.rows.find(field, value.value)
     if not isinstance(value, Computed):
@@ -67,7 +69,7 @@ def _value(run: Run, token: Token, field: Field[Any, Any], value: Any) -> Any:
     if value is Computed.NOW:
         now = run.batch.pending.moment
         return now if isinstance(field, DateTimeField) else clock.local(now).date()
-    # A step that an error route reaches may be reached the ordinary way too.
+    # There may be no error: a step on an error route can be reached the ordinary way too.
     error = token.data.get("error") or RoutedError(message="", code=None)
     if value is Computed.ERROR:
         return cut(error["message"], field.max_length)
