@@ -23,7 +23,7 @@ from flows.models import Incident, ProcessInstance, Token
 #: An instance, one of its incidents, or one of its paths.
 Subject = ProcessInstance | Incident | Token
 Targets = Subject | Iterable[Subject]
-#: Told how many more targets have been dealt with.
+#: Called after each chunk, with the number of targets in it.
 Progress = Callable[[int], object]
 
 REASON_LENGTH = failures.MESSAGE_LENGTH
@@ -37,7 +37,7 @@ _ADDRESS_COLUMNS: dict[type[Any], tuple[str, ...]] = {
 
 @dataclass
 class Result:
-    """`done` counts what was queued or changed, which is not yet what has succeeded."""
+    """What an operation on many targets did. `done` counts those queued or changed; a queued step may still fail."""
 
     done: int = 0
     #: How many were left alone, by reason.
@@ -46,10 +46,12 @@ class Result:
 
 @dataclass(frozen=True)
 class Target:
+    """One target of an operation, with its instance locked."""
+
     run: Run
-    #: Whether the incident that it was asked of is still open, now that its instance is locked. None if there is none.
+    #: Whether the target incident is still open. None if the target is not an incident.
     is_open: bool | None
-    #: The visit that it was asked of, unless that was the whole instance.
+    #: The visit of the target token or incident. None if the target is a whole instance.
     visit: str | None
 
 
@@ -71,7 +73,7 @@ def checked_reason(reason: str) -> str:
 
 @contextmanager
 def batch_by(by: Any) -> Iterator[Batch]:
-    """One operation's transaction. Codes are assigned outside it, to see what the commit raises too."""
+    """Give an operation a batch in a transaction, and save it. Errors get their codes, those of the commit included."""
     with assign_codes(), atomic():
         batch = Batch(actor=actor_of(by))
         yield batch
@@ -85,7 +87,7 @@ def for_each(targets: Targets, act: Callable[[Target], None], by: Any, progress:
     """
     with assign_codes():
         addresses = _addresses(targets)
-    report = Result()
+    result = Result()
     for start in range(0, len(addresses), _CHUNK):
         chunk = addresses[start : start + _CHUNK]
         with batch_by(by) as batch:
@@ -97,22 +99,23 @@ def for_each(targets: Targets, act: Callable[[Target], None], by: Any, progress:
                     if instance not in batch.runs or (incident and incident not in incidents):
                         raise NotFound("It no longer exists.")
                     act(Target(batch.runs[instance], incidents.get(incident), visit))
-                    report.done += 1
+                    result.done += 1
                 except (WrongState, NotFound) as refusal:
                     if isinstance(targets, Subject):
                         raise
-                    report.skipped[refusal.message] += 1
+                    result.skipped[refusal.message] += 1
         batch.release()
         if progress:
             progress(len(chunk))
-    return report
+    return result
 
 
 def _addresses(targets: Targets) -> list[_Address]:
+    """Return the ids that identify each target, without repeats."""
     if isinstance(targets, QuerySet) and targets.model in _ADDRESS_COLUMNS:
         rows = targets if targets.query.is_sliced else targets.order_by()
         return sorted({_Address(*row) for row in rows.values_list(*_ADDRESS_COLUMNS[targets.model])})
     given = list(targets) if isinstance(targets, Iterable) else [targets]
-    if strangers := [target for target in given if type(target) not in _ADDRESS_COLUMNS]:
-        raise InvalidInput(f"Expected incidents or process instances, not a {type(strangers[0]).__name__}.")
+    if unexpected := [target for target in given if type(target) not in _ADDRESS_COLUMNS]:
+        raise InvalidInput(f"Expected incidents or process instances, not a {type(unexpected[0]).__name__}.")
     return list(dict.fromkeys(_Address(*(getattr(one, c) for c in _ADDRESS_COLUMNS[type(one)])) for one in given))

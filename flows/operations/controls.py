@@ -32,7 +32,7 @@ class BreakerStatus:
 
 @assign_codes()
 def pause(process: str = "", step: str = "", *, breaker: str = "", by: Any = None, reason: str = "") -> Pause:
-    """Nothing that the pause covers is run or called from now on. Attempts that are under way finish."""
+    """Pause a process, one of its steps, or the calls behind a breaker. Attempts that are under way finish."""
     scope = _scope(process, step, breaker)
     if breaker and breaker not in breaker_names():
         raise NotFound(f"No step names a breaker {breaker!r}.")
@@ -74,7 +74,7 @@ def close_breaker(name: str, *, by: Any = None) -> None:
 
 
 def all_breakers() -> list[Breaker]:
-    """Every breaker. One that has never seen a failure has no row, and is given as an unsaved, closed one."""
+    """Return every breaker. One that has never seen a failure has no row, and is given as an unsaved, closed one."""
     stored = {breaker.name: breaker for breaker in Breaker.objects.all()}
     return [stored.get(name) or Breaker(name=name) for name in sorted(breaker_names())]
 
@@ -99,12 +99,14 @@ def find_pause(process: str = "", step: str = "", *, breaker: str = "") -> Pause
 
 
 def breaker_names() -> set[str]:
+    """Return the breakers that a current definition names, and those that have a row."""
     steps = (step for definition in ProcessDefinition.objects.current() for step in definition.graph.steps.values())
     named = {step.failure.breaker for step in steps if step.failure.breaker}
     return named | set(Breaker.objects.values_list("name", flat=True))
 
 
 def _scope(process: str, step: str, breaker: str) -> dict[str, str]:
+    """Check that the arguments name one thing to pause, and return them as a Pause's columns."""
     if bool(process) == bool(breaker) or (step and not process):
         raise InvalidInput("Name a process, a process and one of its steps, or a breaker.")
     if not (process + step + breaker).isprintable():

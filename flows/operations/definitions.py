@@ -21,7 +21,7 @@ logger = logging.getLogger("flows")
 
 @assign_codes()
 def validate(text: str) -> list[Process]:
-    """The processes in the text, or a DefinitionError with every problem. Nothing is stored."""
+    """Return the processes in the text, or raise a DefinitionError with every problem. Nothing is stored."""
     return language.parse(text)
 
 
@@ -35,7 +35,7 @@ def publish(text: str, *, by: Any = None) -> list[ProcessDefinition]:
 
 @assign_codes()
 def switch(name: str, *, on: bool, by: Any = None) -> ProcessDefinition:
-    """A process that is off starts no instance. Those that are running go on."""
+    """Switch a process on or off. One that is off starts no instance, and those that are running go on."""
     with atomic():
         lock(name)
         definition = find(name)
@@ -59,7 +59,7 @@ def unknown(name: str) -> NotFound:
 
 
 def publish_process(process: Process, *, by: Any = None) -> ProcessDefinition:
-    """Call it inside a transaction."""
+    """Store the process as a new version, unless its text is unchanged. Call it inside a transaction."""
     lock(process.name)
     digest, earlier = digest_of(process.source), ProcessDefinition.objects.current().filter(name=process.name).first()
     if earlier and earlier.digest == digest:
@@ -82,12 +82,13 @@ def publish_process(process: Process, *, by: Any = None) -> ProcessDefinition:
 
 
 def lock(name: str) -> None:
-    """Hold a process until the transaction ends. Its first version is the one row that everyone finds."""
+    """Lock a process until the transaction ends, by the row of its first version, which never changes."""
     if name.isprintable():
         list(ProcessDefinition.objects.filter(name=name, version=1).select_for_update(no_key=True).values_list("pk"))
 
 
 def _listen(definition: ProcessDefinition, process: Process) -> None:
+    """Write the Listener rows for the definition's trigger, and for the events that its instances need."""
     listeners = Listener.objects.filter(process=definition.name)
     listeners.filter(starts__isnull=False).delete()
     if process.record is None:
@@ -95,6 +96,6 @@ def _listen(definition: ProcessDefinition, process: Process) -> None:
     common: dict[str, Any] = {"process": definition.name, "record_model": process.record.label}
     if process.trigger and definition.enabled:
         Listener.objects.create(model=process.record.label, event=process.trigger.event, starts=definition, **common)
-    # Those of earlier versions stay, for the instances that still run on them.
+    # Earlier versions' listeners stay, for the instances that still run on them.
     for model, event, via in delivery.listened_for(process):
         Listener.objects.get_or_create(model=model, event=event, via=via, starts=None, **common)

@@ -40,7 +40,7 @@ def discover() -> list[Path]:
 def read(paths: list[Path] | None = None) -> list[DefinitionFile]:
     """Check these files, or by default those of every app."""
     files: list[DefinitionFile] = []
-    homes: dict[str, Path] = {}
+    defined_in: dict[str, Path] = {}
     for path in discover() if paths is None else paths:
         try:
             processes = language.parse(language.read_file(path))
@@ -50,9 +50,11 @@ def read(paths: list[Path] | None = None) -> list[DefinitionFile]:
         except OSError as error:
             files.append(DefinitionFile(path, [], [Problem(line=1, column=1, message=f"{error.strerror}.")]))
             continue
-        repeated = [process.name for process in processes if homes.setdefault(process.name, path) != path]
+        repeated = [process.name for process in processes if defined_in.setdefault(process.name, path) != path]
         problems = [
-            Problem(line=1, column=1, process=name, message=f"{homes[name]} also defines {name}. Rename one of them.")
+            Problem(
+                line=1, column=1, process=name, message=f"{defined_in[name]} also defines {name}. Rename one of them."
+            )
             for name in repeated
         ]
         files.append(DefinitionFile(path, processes, problems))
@@ -79,6 +81,7 @@ def publish_files(paths: list[Path] | None = None) -> list[ProcessDefinition]:
 
 
 def _note_change(process: Process) -> bool:
+    """Store the digest of the process's text in its file, and return whether that has changed."""
     seen, _ = PublishedFile.objects.select_for_update().get_or_create(process=process.name)
     digest = digest_of(process.source)
     return bool(PublishedFile.objects.filter(pk=seen.pk).exclude(digest=digest).update(digest=digest))

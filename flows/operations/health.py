@@ -1,4 +1,4 @@
-"""Whether work is being done. It is judged by the work itself, so a wedged cluster cannot pass for a healthy one."""
+"""Reports whether work is being done. It looks at the work itself, so a stuck cluster cannot pass for healthy."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ class Health:
     #: External tasks that no worker has fetched in time.
     unfetched: int
     worker_seen_at: datetime | None
-    #: False when work is overdue, be it from a backlog or for want of workers.
+    #: False when work is overdue, whether there is a backlog or no worker is running.
     ok: bool
     #: Work is overdue and no worker has been seen for as long, which a restart of the workers may mend.
     wedged: bool

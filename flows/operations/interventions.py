@@ -79,7 +79,7 @@ def cancel(instance: Targets, *, by: Any = None, reason: str = "", progress: Pro
     actor, reason = actor_of(by), checked_reason(reason)
 
     def act(target: Target) -> None:
-        # A message has no visit, and stands for its instance.
+        # A message token has no visit, so as a target it means its whole instance.
         if not _paths(replace(target, visit=target.visit or None)):
             raise WrongState("The instance has already ended.")
         cancelling.cancel(target.run, reason, actor=actor)
@@ -111,6 +111,7 @@ def _audit(by: Any, reason: str) -> dict[str, Any]:
 
 
 def _paths(target: Target) -> list[Token]:
+    """Return the tokens that the target means. Refuses one whose incident is resolved or whose step has moved on."""
     tokens = [token for token in target.run.tokens if target.visit in (None, token.visit)]
     if target.is_open is not None and not (target.is_open and any(t.state == TokenState.STALLED for t in tokens)):
         raise WrongState("The incident is already resolved.")
@@ -122,10 +123,11 @@ def _paths(target: Target) -> list[Token]:
 def _tokens(
     target: Target, states: tuple[TokenState, ...], fits: Callable[[Token], bool] = bool, misfit: str = ""
 ) -> list[Token]:
+    """Return the target's tokens that are in one of `states` and pass `fits`. If none passes, `misfit` says why."""
     tokens = _paths(target)
     failing = [token for token in tokens if token.state in states]
     if target.visit is None:
-        # External work that has not failed is in no trouble, so it has to be asked for by its own token.
+        # When the target is a whole instance, leave out external tasks that have not failed.
         failing = [token for token in failing if token.state != TokenState.OFFERED or token.attempts_used]
     if not failing:
         is_held = any(token.state == TokenState.HELD for token in tokens)

@@ -1,4 +1,4 @@
-"""The sweep's chores: pruning finished instances, merging the tally, and finding tasks that nobody can see."""
+"""The sweep's chores: pruning finished instances, merging attempt statistics, and reassigning abandoned tasks."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ def prune(*, for_seconds: float = float("inf"), progress: Progress | None = None
     keep = conf.setting("KEEP")
     if keep is None:
         return 0
-    # One that is cancelled may still have its `abortOn` step to run, or an open incident there. Either has a token.
+    # Keep those with a token: a cancelled instance may still have its `abortOn` step to run, or an incident there.
     finished = ProcessInstance.objects.filter(
         ~Exists(Token.objects.filter(instance=OuterRef("pk"))),
         ended_at__lt=clock.moment(clock.now() - conf.seconds(keep)),
@@ -46,6 +46,7 @@ def prune(*, for_seconds: float = float("inf"), progress: Progress | None = None
 
 
 def merge_statistics() -> None:
+    """Merge the statistics rows that count the same thing. Rows older than two days lose their hour."""
     oldest = int(clock.now() // 3600) - _HOURS_KEPT_APART
     names = ("process", "step", "outcome", "code", "bucket", "hour")
     with write_lock.held(), atomic():
@@ -66,7 +67,7 @@ def merge_statistics() -> None:
 
 
 def reassign_abandoned_tasks() -> None:
-    """A worker assigns each as it did at first, or opens an incident."""
+    """Mark each abandoned task's token as due, so that a worker assigns it again or opens an incident."""
 
     def wake(target: Target) -> None:
         for token in target.run.tokens:

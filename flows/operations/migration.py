@@ -23,7 +23,7 @@ _UNBEGUN = (TokenState.READY, TokenState.RETRYING, TokenState.HELD, TokenState.P
 
 @dataclass
 class MigrationResult(Result):
-    #: Why each instance that cannot move cannot, by its id.
+    #: The reason for each instance that cannot move, by its id.
     refused: dict[int, str] = field(default_factory=dict)
 
 
@@ -69,11 +69,12 @@ def migrate(
             run.note(Kind.MIGRATED, actor=actor, message=f"To version {definition.version}. {reason}".strip())
             _move(run, definition, rename)
 
-    report = for_each(instances, act, by, progress)
-    return MigrationResult(report.done, report.skipped, refused)
+    result = for_each(instances, act, by, progress)
+    return MigrationResult(result.done, result.skipped, refused)
 
 
 def _obstacle(run: Run, definition: ProcessDefinition, rename: Callable[[str], str]) -> str | None:
+    """Return why the instance cannot move to this version, or None if it can."""
     new, version = definition.graph, f"version {definition.version}"
     if not run.instance.is_live:
         return "The instance has already ended."
@@ -97,10 +98,11 @@ def _obstacle(run: Run, definition: ProcessDefinition, rename: Callable[[str], s
 
 
 def _misfit(run: Run, token: Token, new: Process, rename: Callable[[str], str], version: str) -> str | None:
+    """Return why the token cannot go on in the new version, or None if it can."""
     was, step = run.step_of(token), new.steps.get(rename(token.step))
     if step is None:
         return f"It is at {token.step}, which {version} does not have. Map that step to one that it has."
-    parent = next((held for held in run.tokens if held.visit == token.fork), None)
+    parent = next((other for other in run.tokens if other.visit == token.fork), None)
     if step.fork != (parent and rename(parent.step)) and (parent or not was.fork):
         return f"It is at {token.step}, which lies in another parallel step in {version}."
     if token.state == TokenState.WAITING and was.is_join and set(map(rename, was.branch_names)) != step.branch_names:
@@ -114,6 +116,7 @@ def _misfit(run: Run, token: Token, new: Process, rename: Callable[[str], str], 
 
 
 def _move(run: Run, definition: ProcessDefinition, rename: Callable[[str], str]) -> None:
+    """Put the instance on the new version, and rename the steps in its tokens and memory."""
     # An event that is being saved right now still names its wait as the old version does.
     waits = run.process.steps_of(EventWait)
     run.remember({"renamedWaits": {name: rename(name) for name in waits if rename(name) != name}})
@@ -137,7 +140,7 @@ def _move(run: Run, definition: ProcessDefinition, rename: Callable[[str], str])
 
 
 def _renamed(given: Note, rename: Callable[[str], str]) -> Note:
-    """A copy of one of the engine's notes, in which the steps have their new names."""
+    """Copy a stored dict that names steps, giving the steps their new names."""
     note: dict[str, Any] = dict(given)
     if "step" in note:
         note["step"] = rename(note["step"])

@@ -11,7 +11,7 @@ from flows.models import AttemptStatistic, ProcessInstance
 
 
 def activity_counts() -> dict[str, Counter[str]]:
-    """By process, how many instances have each activity. One stalled at its `abortOn` step is cancelled too."""
+    """Count instances by process and activity. One stalled at its `abortOn` step counts as cancelled and as stalled."""
     counts: dict[str, Counter[str]] = defaultdict(Counter)
     totals = ProcessInstance.objects.values_list("activity", "process").annotate(total=Count("*"))
     for activity, process, count in totals:

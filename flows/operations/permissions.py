@@ -26,7 +26,7 @@ WORK = "flows.work_processinstance"
 
 
 def has(user: Any, permission: str) -> bool:
-    """A site may have no anonymous user, or a user model without permissions."""
+    """Whether the user has the permission. False for None, and for a user model without permissions."""
     return hasattr(user, "has_perm") and bool(user.has_perm(permission))
 
 

@@ -35,17 +35,18 @@ def last_known(instance: ProcessInstance) -> Model | None:
 
 
 def plainly_keyed() -> list[str]:
-    """The models whose keys anyone may see. Any key but a serial number may say something, as an address does."""
+    """Return the models whose keys anyone may see: those with serial numbers. Another key may be private data."""
     return [label for label, registration in registry.models.items() if registration.model._meta.auto_field]
 
 
 def for_naming(rows: QuerySet[Any]) -> QuerySet[Any]:
-    """A `__str__` often names a related row, which would cost a query for each record."""
+    """Load the rows' foreign keys with them, since a `__str__` that names one would cost a query for each row."""
     relations = [field.name for field in rows.model._meta.concrete_fields if getattr(field, "db_constraint", False)]
     return rows.select_related(*relations) if relations and not rows.query.deferred_loading[0] else rows
 
 
 def name_of(row: Model) -> str | None:
+    """Return `str(row)`, or None if that fails."""
     try:
         return str(row)
     except Exception:

@@ -14,7 +14,7 @@ from flows.state import FailedStep, TokenState
 
 
 def rerun(instances: Targets, *, by: Any = None, reason: str = "", progress: Progress | None = None) -> Result:
-    """The step keeps its idempotency key. Steps that failed in different branches all run again."""
+    """Run each instance again from its failed step, under the same idempotency key, in every branch that failed."""
     actor, reason = actor_of(by), checked_reason(reason)
 
     def act(target: Target) -> None:
@@ -41,7 +41,7 @@ def rerun(instances: Targets, *, by: Any = None, reason: str = "", progress: Pro
 
 
 def _join_of(run: Run, step: str) -> str:
-    """The visit of the `parallel` that the step lies in, which is set to wait again so that what follows it runs."""
+    """Return the visit of the `parallel` around the step, first making it wait again so that what follows it runs."""
     fork = run.process.steps[step].fork
     if fork is None:
         return ""
@@ -74,6 +74,7 @@ def _needed(process: Process, start: str, erased: frozenset[str]) -> list[str]:
 
 
 def _reach(process: Process, start: str, until_produced: str | None = None) -> set[str]:
+    """Return the steps that can be reached from `start`, stopping where the var `until_produced` is produced."""
     reached, frontier = {start}, [start]
     while frontier:
         step = process.steps[frontier.pop()]
@@ -87,6 +88,7 @@ def _reach(process: Process, start: str, until_produced: str | None = None) -> s
 
 
 def _after_join(process: Process, step: Node) -> Route:
+    """Return the step that follows the `parallel` around this one, if any."""
     while step.fork:
         step = process.steps[step.fork]
         if step.next:

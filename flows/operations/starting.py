@@ -1,4 +1,4 @@
-"""Starting instances by hand. That runs no step, and neither asks nor uses up the trigger."""
+"""Starts instances by hand. No step runs yet, and the trigger is neither checked nor counted as having fired."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ def start(
     business_key: str | None = None,
     idempotency_key: str | None = None,
 ) -> ProcessInstance:
-    """A caller who repeats an `idempotency_key` gets the instance that it started the first time."""
+    """Start an instance. A caller who repeats an `idempotency_key` gets the one that it started the first time."""
     is_plain = by is None and idempotency_key is None and business_key is None
     if is_plain and (started := _start_as_last_time(name, record, vars)):
         return started
@@ -79,20 +79,20 @@ def start_many(name: str, queryset: QuerySet[Any], *, by: Any = None) -> int:
     records = rows_of(model).filter(pk__in=queryset.values(model._meta.pk.attname)).order_by("pk")
     if process.trigger and process.trigger.business_key:
         rows = records.only(process.trigger.business_key.name).iterator(_CHUNK)
-        particulars = (starts.keys_of(process, key_of(row), row) for row in rows)
+        each = (starts.keys_of(process, key_of(row), row) for row in rows)
     else:
         keys = (key_text(model, pk) for pk in records.values_list("pk", flat=True).iterator(_CHUNK))
-        particulars = ({"record_key": key, "business_key": key} for key in keys)
+        each = ({"record_key": key, "business_key": key} for key in keys)
     started = 0
     with atomic():
-        while chunk := list(islice(particulars, _CHUNK)):
+        while chunk := list(islice(each, _CHUNK)):
             _note_starter(starts.create(definition_id, process, chunk), by)
             started += len(chunk)
     return started
 
 
 def _start_as_last_time(name: str, record: Model | None, vars: Mapping[str, Any] | None) -> ProcessInstance | None:
-    """One statement, which itself checks that the version last seen is still the one. None if it is not."""
+    """Start in one statement, on the version last seen. Returns None if the ordinary way must be taken instead."""
     if name not in _last_seen or not can_check_definition():
         return None
     definition_id, digest = _last_seen[name]
@@ -115,6 +115,7 @@ def _as_instance(values: dict[str, Any]) -> ProcessInstance:
 
 
 def _current(name: str) -> tuple[int, Process, bool]:
+    """Return the id and graph of the process's current version, and whether it is switched on."""
     query = "SELECT id, digest, enabled FROM flows_processdefinition WHERE name = %s AND is_current"
     found = fetch(query, [name]) if name.isprintable() else []
     if not found:
@@ -160,7 +161,7 @@ def _checked_key(what: str, key: str) -> str:
 
 
 def _request(actor: str, key: str, asked: list[Any]) -> StartRequest:
-    """Whoever repeats a key waits here, on its unique index, until the first has committed."""
+    """Get or create the row for an idempotency key. A repeat waits on its unique index until the first commits."""
     fingerprint = digest_of(json.dumps(asked, sort_keys=True))
     scoped = digest_of(json.dumps([actor, _checked_key("idempotency key", key)]))
     request, _ = StartRequest.objects.get_or_create(key=scoped, defaults={"request": fingerprint})
@@ -170,6 +171,7 @@ def _request(actor: str, key: str, asked: list[Any]) -> StartRequest:
 
 
 def _note_starter(instances: list[dict[str, Any]], by: Any) -> None:
+    """Write who started the instances into their history."""
     if by is not None:
         entry = {"kind": Kind.STARTED.value, "actor": actor_of(by)}
         bulk.insert(HistoryEntry, [entry | {"instance_id": i["id"], "at": i["started_at"]} for i in instances])

@@ -57,7 +57,7 @@ def complete_task(
             stored.save()
             interpreter.execute(run)
     if aborted:
-        # Out here, so that the cancellation is committed.
+        # Raised outside the transaction, so that the cancellation is committed.
         raise WrongState("The task has been withdrawn: its process no longer applies to the record.")
     return stored
 
@@ -87,6 +87,7 @@ def release_task(task: UserTask, user: Any) -> UserTask:
 
 
 def _lock_open(batch: Batch, task: UserTask, user: Any, *, with_record: bool) -> tuple[Run, UserTask]:
+    """Lock the task's instance, and refuse a task that is closed or is not the user's."""
     runs = batch.lock([task.instance_id], with_records=with_record)
     stored = UserTask.objects.assigned_to(user).filter(pk=task.pk).first()
     if stored is None or not runs:
@@ -97,6 +98,7 @@ def _lock_open(batch: Batch, task: UserTask, user: Any, *, with_record: bool) ->
 
 
 def _lock(batch: Batch, task: UserTask, user: Any, *, with_record: bool) -> tuple[Run, Token, HumanTask, UserTask]:
+    """Like `_lock_open`, and also refuse a task that the user cannot work on now."""
     run, stored = _lock_open(batch, task, user, with_record=with_record)
     token = next(token for token in run.tokens if token.visit == stored.visit)
     step = run.process.steps_of(HumanTask).get(token.step)
@@ -123,6 +125,7 @@ def _checked_action(step: HumanTask, action: str | None) -> str | None:
 
 
 def _edit(run: Run, step: HumanTask, values: Mapping[str, Any]) -> None:
+    """Validate the form's values, and write those that changed to the record."""
     editable = {_plain(name): f for f in (step.form.editable if step.form else ()) for name in (f.name, f.attname)}
     record, registration = run.record, run.process.record
     changes, errors = {}, {}

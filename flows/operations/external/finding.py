@@ -39,7 +39,7 @@ _COLUMNS = {
 
 @dataclass(frozen=True)
 class Filter:
-    """Which tasks are meant. Filters combine with `&`, and one that says nothing lets all through."""
+    """A condition on external tasks. Filters combine with `&`, and an empty one matches every task."""
 
     condition: Q
 
@@ -115,5 +115,5 @@ def _tasks(tokens: QuerySet[Token], first: int, most: int | None) -> list[Task]:
 
 
 def _numbers(ids: Iterable[str]) -> Iterable[int]:
-    """Ids are text to a client, so any other text is merely an id that nothing has."""
+    """Yield the ids that are numbers. To a client ids are text, so any other simply matches nothing."""
     return (int(text) for text in ids if text.isascii() and text.isdigit() and len(text) < 19)

@@ -85,14 +85,14 @@ def lock(task_id: str, worker: str, seconds: float, *, by: Any = None) -> None:
         if claimed:
             # The lock that ran out was the step's last failure, and its route led to another task of the topic.
             _offer_again(run, claimed)
-    # Out here, so that what the engine did instead is committed.
+    # Raised outside the transaction, so that what the engine did instead is committed.
     if not tasks.at_visit(batch, wanted):
         raise tasks.lost(wanted)
     raise WrongState(f"External task {task_id} cannot be locked now: it is {task.token.get_state_display()}.")
 
 
 def extend_lock(task_id: str, worker: str, seconds: float, *, by: Any = None) -> None:
-    """The lock then ends so long from now."""
+    """Make the worker's lock end `seconds` from now."""
     with batch_by(by) as batch:
         _run, task = tasks.held_by(batch, TaskId.parse(task_id), worker, with_record=False)
         if batch.now >= (task.token.due or 0):
@@ -101,7 +101,7 @@ def extend_lock(task_id: str, worker: str, seconds: float, *, by: Any = None) ->
 
 
 def unlock(task_id: str, *, by: Any = None) -> None:
-    """Give a claim back. That spends no attempt, and the task keeps its place in the queue."""
+    """Release a claim. That uses no attempt, and the task keeps its position in the queue."""
     with batch_by(by) as batch:
         run, task = tasks.current(batch, TaskId.parse(task_id), with_record=False)
         if task.is_claimed:
@@ -117,6 +117,7 @@ def _matching(topics: Mapping[str, Subscription]) -> Q:
 def _fetch(
     batch: Batch, tokens: QuerySet[Token], topics: Mapping[str, Subscription], worker: str, *, newest_first: bool
 ) -> list[Task]:
+    """Claim as many of these tokens as the batch has room for."""
     # Two queues, as each is in the order of an index. What is due is about to be offered, so it is the newest.
     offered, due = tokens.filter(state=TokenState.OFFERED), tokens.filter(due__lte=batch.now)
     queues = [offered.order_by("since"), due.order_by("due")]
@@ -135,6 +136,7 @@ def _fetch(
 
 
 def _take(batch: Batch, queue: QuerySet[Token], limit: int, wanted: QuerySet[Token]) -> list[tuple[Run, Token]]:
+    """Lock the head of the queue with its records, and return the `wanted` tokens of those instances."""
     runs = batch.attach_records(batch.take(queue, limit))
     branching = [run.instance.pk for run in runs if len(run.tokens) > 1]
     branches = set(wanted.filter(instance_id__in=branching).values_list("pk", flat=True)) if branching else set()
@@ -142,7 +144,7 @@ def _take(batch: Batch, queue: QuerySet[Token], limit: int, wanted: QuerySet[Tok
 
 
 def _claim(run: Run, token: Token, worker: str, seconds: float) -> Task | None:
-    """The engine decides: the task may also turn out to be paused, held, aborted, or out of attempts."""
+    """Try to claim the token for the worker. None if it turns out to be paused, held, aborted, or out of attempts."""
     batch = run.batch
     offered = token.since if token.due is None else token.due
     earlier, room = len(batch.claims), batch.room
@@ -172,6 +174,6 @@ def _offer_again(run: Run, task: Task) -> None:
 
 def _save(batch: Batch) -> None:
     dispatch(batch.save())
-    # Unlike a shift, a request does not stay to watch what it leaves, such as the end of a lock.
+    # Wake a worker for what falls due later, such as the end of a lock: this request will be gone by then.
     if dues := [token.due for run in batch.runs.values() for token in run.tokens if token.due is not None]:
         signals.work_due.send(Token, at=min(dues))

@@ -1,4 +1,4 @@
-"""How an external attempt ends, and how many more there are to be."""
+"""Ends an external attempt with a success, a business error or a failure, and sets a task's retries."""
 
 from __future__ import annotations
 
@@ -35,14 +35,17 @@ class Values:
 
     #: The step must produce each of these.
     vars: Mapping[str, Any] = field(default_factory=dict)
-    #: These end with the task, but for those that the step produces.
+    #: Local variables. Only those that the step produces are kept.
     local: Mapping[str, Any] = field(default_factory=dict)
     #: Names that the steps which follow in this request may read, and that are not stored.
     transient: frozenset[str] = frozenset()
 
 
 def complete(task_id: str, worker: str, values: Values, *, by: Any = None) -> None:
-    """Run the setters and decisions that follow too. If they are refused, nothing is stored and the lock stays."""
+    """Complete the task, and run the setters and decisions that follow.
+
+    If one of those is refused, nothing is stored and the worker keeps its lock.
+    """
     _report(task_id, worker, values, lambda task, secrets: None, by)
 
 
@@ -61,7 +64,10 @@ def fail(
     delay: float = 0,
     by: Any = None,
 ) -> None:
-    """`retries` and `delay` are followed where the step has no policy. Elsewhere only `retries=0` counts."""
+    """Report a failed attempt.
+
+    `retries` and `delay` apply if the step has no `retry` or `onError`. Otherwise only `retries=0` has an effect.
+    """
 
     def verdict(task: Task, secrets: list[Any]) -> Failure:
         if details is not None:
@@ -84,7 +90,7 @@ def fail(
 
 
 def set_retries(task_ids: Sequence[str], retries: int, *, by: Any = None) -> None:
-    """For all the tasks or none. Raising the count from 0 retries an incident, and 0 opens one."""
+    """Set the retries of all these tasks, or of none. Raising the count from 0 retries an incident, and 0 opens one."""
     wanted = [TaskId.parse(task_id) for task_id in task_ids]
     with batch_by(by) as batch:
         batch.lock({task_id.instance for task_id in wanted}, with_records=False)
@@ -111,6 +117,7 @@ def _set_retries(run: Run, task: Task, retries: int, actor: str) -> None:
 
 
 def _report(text_id: str, worker: str, values: Values, verdict: _Verdict, by: Any, *, one_step: bool = False) -> None:
+    """Store the worker's answer as the token's report, and run the steps that follow in the same transaction."""
     task_id = TaskId.parse(text_id)
     with batch_by(by) as batch:
         run, task = tasks.held_by(batch, task_id, worker, with_record=True)
@@ -129,13 +136,14 @@ def _report(text_id: str, worker: str, values: Values, verdict: _Verdict, by: An
             interpreter.execute(run, [token], one_step=one_step)
             _restore(run, before, values.transient)
     if aborted:
-        # Out here, so that the cancellation is committed.
+        # Raised outside the transaction, so that the cancellation is committed.
         raise tasks.lost(task_id)
     if breaker:
-        _tell_breaker(breaker, failure, task_id.instance, went_through_open=notes.passes_breaker)
+        _update_breaker(breaker, failure, task_id.instance, went_through_open=notes.passes_breaker)
 
 
 def _produced(task: Task, values: Values) -> dict[str, Any]:
+    """Check and return the vars in the answer that the step may set."""
     allowed = task.call.produces or frozenset()
     given = {name: value for name, value in values.local.items() if name in allowed}
     given |= {name: value for name, value in values.vars.items() if name in allowed or name not in values.transient}
@@ -143,18 +151,19 @@ def _produced(task: Task, values: Values) -> dict[str, Any]:
 
 
 def _restore(run: Run, before: Mapping[str, Any], names: frozenset[str]) -> None:
+    """Put these transient vars back as they were before the answer."""
     if names:
         kept = {name: value for name, value in run.vars.items() if name not in names}
         run.instance.vars = kept | {name: before[name] for name in names if name in before and name in run.vars}
 
 
-def _tell_breaker(name: str, failure: Failure | None, instance_id: int, *, went_through_open: bool) -> None:
+def _update_breaker(name: str, failure: Failure | None, instance_id: int, *, went_through_open: bool) -> None:
     try:
         if failure is None:
             if (breaker := breakers.look_up(name)) and breaker.failures:
                 breakers.record_success(name, went_through_open=went_through_open)
         elif failure.kind != FailureKind.BUSINESS:
-            # Workers count down to `retries: 0` by habit, so that does not clear the dependency.
+            # Workers count down to `retries: 0` by habit, so that too counts against the dependency.
             breakers.record_failure(name, replace(failure, kind=FailureKind.FAULT), instance_id)
     except DatabaseError:
         # The answer is stored, and the worker must not be told otherwise.

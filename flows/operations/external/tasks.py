@@ -96,11 +96,12 @@ class Task:
 
     @property
     def keeps_own_count(self) -> bool:
+        """Whether the step's `retry` or `onError` decides its retries, and not the worker."""
         return bool(self.call.failure.retry or self.call.failure.handled)
 
     @property
     def attempts_left(self) -> int | None:
-        """With the one under way. None until a worker gives a count to a step that has none."""
+        """Attempts left, including one under way. None if neither the step nor a worker has given a count."""
         if self.token.state == TokenState.STALLED:
             return 0
         if self.keeps_own_count:
@@ -114,7 +115,7 @@ class Task:
 
     @property
     def inputs(self) -> dict[str, Any]:
-        """What belongs to the step rather than to the instance."""
+        """The task's local variables: the record's key, and the step's `fields`."""
         return ({RECORD_KEY: self.instance.record_key} if self.instance.record_model else {}) | dict(self.call.fields)
 
     @property
@@ -137,7 +138,7 @@ def lost(task_id: TaskId) -> ClaimLost:
 
 
 def at_visit(batch: Batch, task_id: TaskId) -> tuple[Run, Task] | None:
-    """The task that this id, or a later one, stands for. The batch has locked its instance."""
+    """Find the task on this id's visit, whichever claim it is at. The batch has locked its instance."""
     if run := batch.runs.get(task_id.instance):
         for token in run.tokens:
             if token.visit == task_id.visit and token.topic:
