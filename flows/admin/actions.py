@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from django.utils.translation import gettext_lazy as _
 from django.utils.translation import ngettext_lazy
 
-from flows.admin.base import Visit
+from flows.admin.base import Viewer
 from flows.admin.lists import Listing
 from flows.operations import actions
 
@@ -90,14 +90,14 @@ _ACTIONS = (
 ACTIONS = {action.key: action for action in _ACTIONS}
 
 
-def allowed(visit: Visit, candidates: Iterable[actions.Action]) -> list[Action]:
-    return [ACTIONS[action.name] for action in candidates if visit.may(action.permission)]
+def allowed(viewer: Viewer, candidates: Iterable[actions.Action]) -> list[Action]:
+    return [ACTIONS[action.name] for action in candidates if viewer.may(action.permission)]
 
 
-def buttons(visit: Visit, listing: Listing, pk: int, applicable: Collection[actions.Action]) -> list[dict[str, Any]]:
+def buttons(viewer: Viewer, listing: Listing, pk: int, applicable: Collection[actions.Action]) -> list[dict[str, Any]]:
     """Build one row's buttons: a link to the confirmation of each applicable action that the user may take."""
     return [
-        {"action": action, "url": visit.errand("act", list=listing.key, action=action.key, id=pk)}
-        for action in allowed(visit, listing.actions)
+        {"action": action, "url": viewer.errand("act", list=listing.key, action=action.key, id=pk)}
+        for action in allowed(viewer, listing.actions)
         if action.does in applicable
     ]

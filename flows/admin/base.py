@@ -26,8 +26,8 @@ else:
 VIEW_ANY = (VIEW_INCIDENTS, VIEW_INSTANCES, VIEW_DEFINITIONS)
 
 
-class Visit:
-    """A request and the admin site that serves it, with helpers for permissions, links and messages."""
+class Viewer:
+    """Whoever is viewing a page: their request and admin site, with helpers for permissions, links and messages."""
 
     def __init__(self, site: admin.AdminSite, request: HttpRequest) -> None:
         self.site, self.request = site, request
@@ -87,14 +87,14 @@ class Visit:
             for name, title, needed in sections
             if not needed or self.may(*needed)
         ]
-        return {"visit": self, "sections": links, "section": next((s for s in links if s["is_current"]), None)}
+        return {"viewer": self, "sections": links, "section": next((s for s in links if s["is_current"]), None)}
 
 
 def refusal_text(error: EngineError) -> str:
     return _("%(message)s (code %(code)s)") % {"message": error.message, "code": error.code}
 
 
-#: A page's URL pattern, its URL name after "flows_", and its view, which takes a Visit.
+#: A page's URL pattern, its URL name after "flows_", and its view, which takes a Viewer.
 Page = tuple[str, str, Callable[..., HttpResponse]]
 
 
@@ -110,7 +110,7 @@ class Pages(ModelAdmin):
 
     def _served(self, view: Callable[..., HttpResponse]) -> Callable[..., HttpResponse]:
         def serve(request: HttpRequest, **kwargs: Any) -> HttpResponse:
-            return view(Visit(self.admin_site, request), **kwargs)
+            return view(Viewer(self.admin_site, request), **kwargs)
 
         # Opt out of ATOMIC_REQUESTS: operations open their own transactions, and a bulk one commits as it goes.
         return transaction.non_atomic_requests(using=alias())(self.admin_site.admin_view(serve))
@@ -121,7 +121,7 @@ class Pages(ModelAdmin):
     def has_view_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         if not self.listed_for:
             return self.admin_site.has_permission(request)
-        return Visit(self.admin_site, request).may(*self.listed_for)
+        return Viewer(self.admin_site, request).may(*self.listed_for)
 
     def has_add_permission(self, request: HttpRequest) -> bool:
         return False

@@ -15,7 +15,7 @@ from django.utils.translation import gettext_lazy, ngettext
 from errorcodes import EngineError
 from flows.admin import causes, records
 from flows.admin.actions import ACTIONS, Action
-from flows.admin.base import Visit
+from flows.admin.base import Viewer
 from flows.admin.paging import LARGEST_ID, number
 from flows.admin.selection import BadSelection, Selection, refusing_bad_selections
 from flows.db import clock
@@ -54,30 +54,30 @@ def count_now(rows: QuerySet[Any]) -> dict[str, Any]:
 
 
 @refusing_bad_selections
-def act(visit: Visit) -> HttpResponse:
-    action = ACTIONS.get(visit.request.GET.get("action", ""))
+def act(viewer: Viewer) -> HttpResponse:
+    action = ACTIONS.get(viewer.request.GET.get("action", ""))
     if action:
-        visit.require(action.does.permission)
-    selection = Selection.chosen(visit)
+        viewer.require(action.does.permission)
+    selection = Selection.chosen(viewer)
     if action is None or action.does not in selection.listing.actions:
         raise BadSelection(_("That action does not apply to this list."))
     selection.for_action(action.does)
-    if visit.request.method == "POST":
-        form = Confirmation(visit.request.POST)
+    if viewer.request.method == "POST":
+        form = Confirmation(viewer.request.POST)
         if form.is_valid():
-            return _carry_out(visit, action, selection, form)
+            return _carry_out(viewer, action, selection, form)
         if "count" not in form.cleaned_data or form.errors.keys() - {"reason"}:
-            return HttpResponseRedirect(visit.request.get_full_path())
+            return HttpResponseRedirect(viewer.request.get_full_path())
         count = form.cleaned_data["count"]
     else:
         counted = count_now(once_per_instance(action.does, selection.rows()))
         form, count = Confirmation(initial=counted), counted["count"]
     if not count:
-        visit.say(_("There is nothing there that this applies to."), messages.INFO)
-        return visit.go_back()
+        viewer.say(_("There is nothing there that this applies to."), messages.INFO)
+        return viewer.go_back()
     question = action.question % {"count": count, "number": number(count)}
     section = "processinstance" if selection.model is ProcessInstance else "incident"
-    return visit.render(
+    return viewer.render(
         "confirm",
         section,
         question,
@@ -85,59 +85,59 @@ def act(visit: Visit) -> HttpResponse:
         effect=action.effect,
         button=action.title,
         is_drastic=action.is_drastic,
-        **_examples(visit, action, selection, count),
+        **_examples(viewer, action, selection, count),
     )
 
 
-def _carry_out(visit: Visit, action: Action, selection: Selection, form: Confirmation) -> HttpResponse:
+def _carry_out(viewer: Viewer, action: Action, selection: Selection, form: Confirmation) -> HttpResponse:
     rows = once_per_instance(action.does, form.rows(selection))
 
     def operate(progress: Progress) -> Result:
-        return action.does.run(rows, by=visit.user, reason=form.cleaned_data["reason"], progress=progress)
+        return action.does.run(rows, by=viewer.user, reason=form.cleaned_data["reason"], progress=progress)
 
-    return apply(visit, rows, form.cleaned_data["count"], operate, action.outcome)
+    return apply(viewer, rows, form.cleaned_data["count"], operate, action.outcome)
 
 
 def apply(
-    visit: Visit, rows: QuerySet[Any], counted: int, operate: Callable[[Progress], Result], outcome: Any
+    viewer: Viewer, rows: QuerySet[Any], counted: int, operate: Callable[[Progress], Result], outcome: Any
 ) -> HttpResponse:
     matching = rows.count()
     if matching > counted:
-        return ask_again(visit)
+        return ask_again(viewer)
     chunks: list[int] = []
     try:
-        report = operate(chunks.append)
+        result = operate(chunks.append)
     except EngineError as error:
-        visit.say_refused(error)
+        viewer.say_refused(error)
         if chunks:
-            visit.say(_("It stopped after %s. The rest were left alone.") % number(sum(chunks)), messages.WARNING)
-        return visit.go_back()
+            viewer.say(_("It stopped after %s. The rest were left alone.") % number(sum(chunks)), messages.WARNING)
+        return viewer.go_back()
     if matching < counted:
-        report.skipped[_("It has changed since it was counted.")] += counted - matching
-    tell(visit, report, outcome)
-    return visit.go_back()
+        result.skipped[_("It has changed since it was counted.")] += counted - matching
+    show_result(viewer, result, outcome)
+    return viewer.go_back()
 
 
-def ask_again(visit: Visit) -> HttpResponse:
-    visit.say(_("More match now than you confirmed, so nothing was done."), messages.WARNING)
-    return HttpResponseRedirect(visit.request.get_full_path())
+def ask_again(viewer: Viewer) -> HttpResponse:
+    viewer.say(_("More match now than you confirmed, so nothing was done."), messages.WARNING)
+    return HttpResponseRedirect(viewer.request.get_full_path())
 
 
-def tell(visit: Visit, report: Result, outcome: Any) -> None:
-    if report.done:
-        visit.say(outcome % {"count": report.done, "number": number(report.done)})
-    for why, count in report.skipped.most_common():
+def show_result(viewer: Viewer, result: Result, outcome: Any) -> None:
+    if result.done:
+        viewer.say(outcome % {"count": result.done, "number": number(result.done)})
+    for why, count in result.skipped.most_common():
         text = ngettext("Left %(number)s alone: %(why)s", "Left %(number)s alone: %(why)s", count)
-        visit.say(text % {"number": number(count), "why": why}, messages.WARNING)
+        viewer.say(text % {"number": number(count), "why": why}, messages.WARNING)
 
 
-def _examples(visit: Visit, action: Action, selection: Selection, count: int) -> dict[str, Any]:
+def _examples(viewer: Viewer, action: Action, selection: Selection, count: int) -> dict[str, Any]:
     of_instances = selection.model is ProcessInstance
-    if not visit.may(VIEW_INSTANCES if of_instances else VIEW_INCIDENTS):
+    if not viewer.may(VIEW_INSTANCES if of_instances else VIEW_INCIDENTS):
         return {}
     first = list(once_per_instance(action.does, selection.rows()).order_by("-pk")[:_SHOWN])
     if of_instances:
-        links, groups = list(records.links(visit, first).values()), []
+        links, groups = list(records.links(viewer, first).values()), []
     else:
-        links, groups = [row.record_link for row in records.instances_of(visit, first)], causes.of(selection, _SHOWN)
+        links, groups = [row.record_link for row in records.instances_of(viewer, first)], causes.of(selection, _SHOWN)
     return {"examples": links, "others": max(count - len(links), 0), "causes": groups}

@@ -39,12 +39,12 @@ class Cause:
     @property
     def button(self) -> dict[str, Any] | None:
         """The button for the list's first action on this whole group. A drastic action gets none."""
-        visit, listing = self.selection.visit, self.selection.listing
+        viewer, listing = self.selection.viewer, self.selection.listing
         action = actions.ACTIONS[listing.actions[0].name]
-        if action.is_drastic or self.is_held or not visit.may(action.does.permission):
+        if action.is_drastic or self.is_held or not viewer.may(action.does.permission):
             return None
         query = self.selection.query | self.filters
-        return {"action": action, "url": visit.errand("act", **query, action=action.key, all=1)}
+        return {"action": action, "url": viewer.errand("act", **query, action=action.key, all=1)}
 
 
 def of(selection: Selection, limit: int) -> list[Cause]:

@@ -9,7 +9,7 @@ from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
 from errorcodes import EngineError
-from flows.admin.base import VIEW_ANY, Visit
+from flows.admin.base import VIEW_ANY, Viewer
 from flows.admin.bulk import ReasonForm
 from flows.admin.paging import number
 from flows.models import Pause
@@ -19,19 +19,19 @@ from flows.operations.permissions import PAUSE, PUBLISH
 _PERMISSIONS = {"pause": PAUSE, "resume": PAUSE, "close": PAUSE, "off": PUBLISH, "on": PUBLISH}
 
 
-def listing(visit: Visit) -> HttpResponse:
-    visit.require(*VIEW_ANY, PAUSE)
+def listing(viewer: Viewer) -> HttpResponse:
+    viewer.require(*VIEW_ANY, PAUSE)
     pauses = list(Pause.objects.order_by("process", "step", "breaker"))
     breakers = list(controls.breaker_statuses().values())
-    return visit.render("breakers", "breaker", _("Breakers and pauses"), breakers=breakers, pauses=pauses)
+    return viewer.render("breakers", "breaker", _("Breakers and pauses"), breakers=breakers, pauses=pauses)
 
 
-def control(visit: Visit) -> HttpResponse:
-    query, posted = visit.request.GET, visit.request.POST if visit.request.method == "POST" else None
+def control(viewer: Viewer) -> HttpResponse:
+    query, posted = viewer.request.GET, viewer.request.POST if viewer.request.method == "POST" else None
     do = query.get("do", "")
     if do not in _PERMISSIONS:
         raise Http404
-    visit.require(_PERMISSIONS[do])
+    viewer.require(_PERMISSIONS[do])
     scope = Pause(process=query.get("process", ""), step=query.get("step", ""), breaker=query.get("breaker", ""))
     form = ReasonForm(posted) if do == "pause" else forms.Form(posted)
     try:
@@ -41,11 +41,11 @@ def control(visit: Visit) -> HttpResponse:
             form.fields = {"step": forms.ChoiceField(label=_("Step"), choices=choices, required=False), **form.fields}
         if form.is_valid():
             scope.step = form.cleaned_data.get("step", scope.step)
-            _throw(visit, do, scope, form.cleaned_data.get("reason", ""))
-            return visit.go_back()
+            _throw(viewer, do, scope, form.cleaned_data.get("reason", ""))
+            return viewer.go_back()
     except EngineError as error:
-        visit.say_refused(error)
-        return visit.go_back()
+        viewer.say_refused(error)
+        return viewer.go_back()
     question, button, effect = {
         "pause": (
             _("Pause %s?"),
@@ -66,26 +66,26 @@ def control(visit: Visit) -> HttpResponse:
         "on": (_("Switch on %s?"), _("Switch on"), _("It starts instances again, from now on.")),
     }[do]
     section = "breaker" if scope.breaker else "processdefinition"
-    return visit.render(
+    return viewer.render(
         "confirm", section, question % scope, form=form, effect=effect, button=button, is_drastic=do == "off"
     )
 
 
-def _throw(visit: Visit, do: str, scope: Pause, reason: str) -> None:
+def _throw(viewer: Viewer, do: str, scope: Pause, reason: str) -> None:
     if do == "pause":
-        controls.pause(scope.process, scope.step, breaker=scope.breaker, by=visit.user, reason=reason)
-        visit.say(_("Paused %s.") % scope)
+        controls.pause(scope.process, scope.step, breaker=scope.breaker, by=viewer.user, reason=reason)
+        viewer.say(_("Paused %s.") % scope)
     elif do == "resume":
         controls.find_pause(scope.process, scope.step, breaker=scope.breaker)
-        queued = controls.resume(scope.process, scope.step, breaker=scope.breaker, by=visit.user)
+        queued = controls.resume(scope.process, scope.step, breaker=scope.breaker, by=viewer.user)
         text = ngettext(
             "Resumed %(what)s, and queued %(number)s step.", "Resumed %(what)s, and queued %(number)s steps.", queued
         )
-        visit.say(text % {"what": scope, "number": number(queued)})
+        viewer.say(text % {"what": scope, "number": number(queued)})
     elif do == "close":
-        controls.close_breaker(scope.breaker, by=visit.user)
-        visit.say(_("Closed %s. What it held is queued.") % scope)
+        controls.close_breaker(scope.breaker, by=viewer.user)
+        viewer.say(_("Closed %s. What it held is queued.") % scope)
     else:
-        definitions.switch(scope.process, on=do == "on", by=visit.user)
+        definitions.switch(scope.process, on=do == "on", by=viewer.user)
         text = _("Switched on %s.") if do == "on" else _("Switched off %s.")
-        visit.say(text % scope, messages.SUCCESS)
+        viewer.say(text % scope, messages.SUCCESS)

@@ -12,15 +12,15 @@ from django.shortcuts import get_object_or_404
 from django.utils.translation import gettext as _
 
 from flows.admin import lists
-from flows.admin.base import Visit
+from flows.admin.base import Viewer
 from flows.admin.diagram import drawing, labels
 from flows.admin.selection import Selection
 from flows.models import Pause, ProcessDefinition
 from flows.operations.permissions import MIGRATE, PAUSE, PUBLISH, VIEW_DEFINITIONS
 
 
-def listing(visit: Visit) -> HttpResponse:
-    visit.require(VIEW_DEFINITIONS, PUBLISH)
+def listing(viewer: Viewer) -> HttpResponse:
+    viewer.require(VIEW_DEFINITIONS, PUBLISH)
     pauses = list(Pause.objects.all())
     rows = [
         {
@@ -30,24 +30,24 @@ def listing(visit: Visit) -> HttpResponse:
         }
         for definition in ProcessDefinition.objects.current().order_by("name")
     ]
-    return visit.render("definitions", "processdefinition", _("Definitions"), rows=rows)
+    return viewer.render("definitions", "processdefinition", _("Definitions"), rows=rows)
 
 
-def detail(visit: Visit, object_id: int) -> HttpResponse:
-    visit.require(VIEW_DEFINITIONS, PUBLISH)
+def detail(viewer: Viewer, object_id: int) -> HttpResponse:
+    viewer.require(VIEW_DEFINITIONS, PUBLISH)
     definition = get_object_or_404(ProcessDefinition, pk=object_id)
     name = definition.name
     versions = list(ProcessDefinition.objects.filter(name=name).defer("source").order_by("-version"))
-    live = Selection(visit, lists.INSTANCES, {"process": name, "state": "live"})
+    live = Selection(viewer, lists.INSTANCES, {"process": name, "state": "live"})
     counts = dict(live.rows().values_list("definition").annotate(total=Count("*")))
-    rows = [_version(visit, version, live, counts.get(version.pk, 0)) for version in versions]
+    rows = [_version(viewer, version, live, counts.get(version.pk, 0)) for version in versions]
     pauses = list(Pause.objects.filter(process=name).order_by("step"))
     controls = []
-    if visit.may(PAUSE) and all(pause.step for pause in pauses):
+    if viewer.may(PAUSE) and all(pause.step for pause in pauses):
         controls.append((_("Pause"), "pause"))
-    if visit.may(PUBLISH):
+    if viewer.may(PUBLISH):
         controls.append((_("Switch off"), "off") if versions[0].enabled else (_("Switch on"), "on"))
-    return visit.render(
+    return viewer.render(
         "definition",
         "processdefinition",
         name,
@@ -55,30 +55,30 @@ def detail(visit: Visit, object_id: int) -> HttpResponse:
         current=versions[0],
         versions=rows,
         pauses=pauses,
-        controls=[{"title": title, "url": visit.errand("control", do=do, process=name)} for title, do in controls],
-        diagram=drawing.of_definition(visit, definition, live),
+        controls=[{"title": title, "url": viewer.errand("control", do=do, process=name)} for title, do in controls],
+        diagram=drawing.of_definition(viewer, definition, live),
     )
 
 
-def _version(visit: Visit, version: ProcessDefinition, live: Selection, count: int) -> dict[str, Any]:
-    may_migrate = count and not version.is_current and visit.may(MIGRATE)
+def _version(viewer: Viewer, version: ProcessDefinition, live: Selection, count: int) -> dict[str, Any]:
+    may_migrate = count and not version.is_current and viewer.may(MIGRATE)
     return {
         "definition": version,
         "live": count,
         "live_url": live.url(definition=version.pk),
-        "migrate_url": may_migrate and visit.errand("migrate", **live.query, definition=version.pk, all=1),
+        "migrate_url": may_migrate and viewer.errand("migrate", **live.query, definition=version.pk, all=1),
     }
 
 
-def diff(visit: Visit, object_id: int) -> HttpResponse:
-    visit.require(VIEW_DEFINITIONS, PUBLISH)
+def diff(viewer: Viewer, object_id: int) -> HttpResponse:
+    viewer.require(VIEW_DEFINITIONS, PUBLISH)
     new = get_object_or_404(ProcessDefinition, pk=object_id)
     versions = ProcessDefinition.objects.filter(name=new.name)
     others = list(versions.exclude(pk=new.pk).order_by("-version").values_list("version", flat=True))
-    asked = visit.request.GET.get("against")
+    asked = viewer.request.GET.get("against")
     against = next((version for version in others if str(version) == asked), new.version - 1)
     old = versions.filter(version=against).first()
-    return visit.render(
+    return viewer.render(
         "diff",
         "processdefinition",
         _("Changes in %s") % new,

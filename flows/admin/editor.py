@@ -11,7 +11,7 @@ from django.shortcuts import get_object_or_404
 from django.utils.translation import gettext as _
 
 from errorcodes import EngineError
-from flows.admin.base import Visit
+from flows.admin.base import Viewer
 from flows.admin.definitions import hunks
 from flows.exceptions import DefinitionError, Problem
 from flows.models import ProcessDefinition
@@ -26,13 +26,13 @@ _BLANK = """processes:
 _EXCERPT = 160
 
 
-def edit(visit: Visit, object_id: int | None = None) -> HttpResponse:
-    visit.require(PUBLISH)
+def edit(viewer: Viewer, object_id: int | None = None) -> HttpResponse:
+    viewer.require(PUBLISH)
     base = None if object_id is None else get_object_or_404(ProcessDefinition, pk=object_id)
     # `seen` holds the versions that the user has been shown, which they may replace without a warning.
     context: dict[str, Any] = {"text": base.source if base else _BLANK, "seen": [base.pk] if base else []}
-    if visit.request.method == "POST":
-        posted = visit.request.POST
+    if viewer.request.method == "POST":
+        posted = viewer.request.POST
         text = context["text"] = posted.get("text", "").replace("\r\n", "\n")
         seen = context["seen"] = posted.getlist("seen")
         try:
@@ -43,28 +43,28 @@ def edit(visit: Visit, object_id: int | None = None) -> HttpResponse:
                 warning = _(
                     "This would replace %s, which you did not start from. Look at the changes, then publish again."
                 )
-                visit.say(warning % ", ".join(map(str, unseen)), messages.WARNING)
+                viewer.say(warning % ", ".join(map(str, unseen)), messages.WARNING)
                 context |= {"hunks": _changes(sources), "seen": [definition.pk for definition in _current(sources)]}
             else:
-                return _publish(visit, text)
+                return _publish(viewer, text)
         except DefinitionError as error:
             lines = text.split("\n")
             context |= {"problems": [_located(problem, lines) for problem in error.problems]}
         except EngineError as error:
-            visit.say_refused(error)
+            viewer.say_refused(error)
     title = _("Edit %s") % base if base else _("New process")
-    return visit.render("editor", "processdefinition", title, definition=base, **context)
+    return viewer.render("editor", "processdefinition", title, definition=base, **context)
 
 
-def _publish(visit: Visit, text: str) -> HttpResponse:
+def _publish(viewer: Viewer, text: str) -> HttpResponse:
     newest = ProcessDefinition.objects.aggregate(newest=Max("pk"))["newest"] or 0
-    published = definitions.publish(text, by=visit.user)
+    published = definitions.publish(text, by=viewer.user)
     for definition in published:
         if definition.pk > newest:
-            visit.say(_("Published %s. Running instances stay on their version.") % definition)
+            viewer.say(_("Published %s. Running instances stay on their version.") % definition)
         else:
-            visit.say(_("%s is unchanged.") % definition, messages.INFO)
-    return HttpResponseRedirect(visit.url("processdefinition_change", published[0].pk))
+            viewer.say(_("%s is unchanged.") % definition, messages.INFO)
+    return HttpResponseRedirect(viewer.url("processdefinition_change", published[0].pk))
 
 
 def _current(sources: dict[str, str]) -> list[ProcessDefinition]:

@@ -11,7 +11,7 @@ from django.shortcuts import get_object_or_404
 from django.utils.translation import gettext as _
 
 from flows.admin import actions, lists, paging, positions, records, trouble
-from flows.admin.base import Visit
+from flows.admin.base import Viewer
 from flows.admin.diagram import drawing
 from flows.admin.paging import Total
 from flows.admin.selection import STATES, Selection, refusing_bad_selections
@@ -35,11 +35,11 @@ _TONES = {
 
 
 @refusing_bad_selections
-def listing(visit: Visit) -> HttpResponse:
-    visit.require(VIEW_INSTANCES)
-    selection = Selection.asked(visit, {lists.INSTANCES.key: lists.INSTANCES})
-    page = paging.page_of(visit.request, selection.rows().defer("vars", "memory"))
-    named = records.links(visit, page.rows)
+def listing(viewer: Viewer) -> HttpResponse:
+    viewer.require(VIEW_INSTANCES)
+    selection = Selection.asked(viewer, {lists.INSTANCES.key: lists.INSTANCES})
+    page = paging.page_of(viewer.request, selection.rows().defer("vars", "memory"))
+    named = records.links(viewer, page.rows)
     definitions = ProcessDefinition.objects.filter(pk__in={row.definition_id for row in page.rows})
     versions = dict(definitions.values_list("pk", "version"))
     steps = defaultdict(list)
@@ -48,7 +48,7 @@ def listing(visit: Visit) -> HttpResponse:
         steps[pk].append(step)
     for row in page.rows:
         row.record_link, row.version, row.steps = named[row.pk], versions[row.definition_id], steps[row.pk]
-    return visit.render(
+    return viewer.render(
         "instances",
         "processinstance",
         _("Instances"),
@@ -60,16 +60,16 @@ def listing(visit: Visit) -> HttpResponse:
     )
 
 
-def detail(visit: Visit, object_id: int) -> HttpResponse:
-    visit.require(VIEW_INSTANCES)
+def detail(viewer: Viewer, object_id: int) -> HttpResponse:
+    viewer.require(VIEW_INSTANCES)
     instance = get_object_or_404(ProcessInstance.objects.select_related("definition"), pk=object_id)
-    record = records.links(visit, [instance])[instance.pk]
-    here = positions.of(visit, [instance])[instance.pk]
-    page = paging.page_of(visit.request, instance.history.all(), size=_TIMELINE_LENGTH)
+    record = records.links(viewer, [instance])[instance.pk]
+    here = positions.of(viewer, [instance])[instance.pk]
+    page = paging.page_of(viewer.request, instance.history.all(), size=_TIMELINE_LENGTH)
     for entry in page.rows:
         entry.tone = _TONES.get(entry.kind, "running")
     incidents = list(instance.incidents.defer("traceback").order_by("-pk")[: paging.PAGE_SIZE])
-    return visit.render(
+    return viewer.render(
         "instance",
         "processinstance",
         str(instance),
@@ -77,8 +77,8 @@ def detail(visit: Visit, object_id: int) -> HttpResponse:
         record=record,
         business_key=instance.business_key if record.is_visible or not instance.record_model else "",
         positions=here,
-        ending=positions.error_endings(visit, [instance]).get(instance.pk),
-        buttons=_buttons(visit, instance, has_paths=bool(here)),
+        ending=positions.error_endings(viewer, [instance]).get(instance.pk),
+        buttons=_buttons(viewer, instance, has_paths=bool(here)),
         diagram=drawing.of_instance(instance, [position.token for position in here]),
         page=page,
         timeline=page.rows[::-1],
@@ -87,10 +87,10 @@ def detail(visit: Visit, object_id: int) -> HttpResponse:
     )
 
 
-def _buttons(visit: Visit, instance: ProcessInstance, *, has_paths: bool) -> list[dict[str, Any]]:
-    buttons = actions.buttons(visit, lists.INSTANCES, instance.pk, [CANCEL]) if has_paths else []
-    if instance.is_live and not instance.definition.is_current and visit.may(MIGRATE):
-        url = visit.errand("migrate", list=lists.INSTANCES.key, definition=instance.definition_id, id=instance.pk)
+def _buttons(viewer: Viewer, instance: ProcessInstance, *, has_paths: bool) -> list[dict[str, Any]]:
+    buttons = actions.buttons(viewer, lists.INSTANCES, instance.pk, [CANCEL]) if has_paths else []
+    if instance.is_live and not instance.definition.is_current and viewer.may(MIGRATE):
+        url = viewer.errand("migrate", list=lists.INSTANCES.key, definition=instance.definition_id, id=instance.pk)
         buttons.insert(0, {"action": {"title": _("Migrate")}, "url": url, "is_minor": True})
     return buttons
 

@@ -13,7 +13,7 @@ from django.utils.translation import ngettext_lazy
 
 from errorcodes import EngineError
 from flows.admin import bulk
-from flows.admin.base import Visit
+from flows.admin.base import Viewer
 from flows.admin.selection import BadSelection, Selection, refusing_bad_selections
 from flows.models import ProcessDefinition, ProcessInstance, Token
 from flows.models.fields import NAME_LENGTH
@@ -50,9 +50,9 @@ class MigrationForm(bulk.Confirmation):
 
 
 @refusing_bad_selections
-def migrate(visit: Visit) -> HttpResponse:
-    visit.require(MIGRATE)
-    selection = Selection.chosen(visit)
+def migrate(viewer: Viewer) -> HttpResponse:
+    viewer.require(MIGRATE)
+    selection = Selection.chosen(viewer)
     old = ProcessDefinition.objects.filter(pk=selection.filters.get("definition", 0), is_current=False).first()
     if old is None or selection.model is not ProcessInstance:
         raise BadSelection(_("Choose the instances of one earlier version to migrate."))
@@ -62,20 +62,20 @@ def migrate(visit: Visit) -> HttpResponse:
     occupied = dict(tokens.values_list("step").annotate(total=Count("*")))
     latest = newer[0].graph.steps
     steps = sorted(old.graph.steps, key=lambda step: (step not in occupied, step in latest))[:_MOST_MAPPED]
-    is_posted = visit.request.method == "POST"
+    is_posted = viewer.request.method == "POST"
     form = MigrationForm(
-        visit.request.POST if is_posted else None,
+        viewer.request.POST if is_posted else None,
         initial=None if is_posted else bulk.count_now(selection.rows()),
         versions=[definition.version for definition in newer],
         steps=steps,
     )
-    rehearsal = None
+    preview = None
     if form.is_valid():
         rows, given = form.rows(selection), form.cleaned_data
 
         def operate(progress: Progress | None = None, *, dry_run: bool = False) -> migration.MigrationResult:
             options = {"version": given["version"], "steps": form.renames, "reason": given["reason"]}
-            return migration.migrate(rows, dry_run=dry_run, by=visit.user, progress=progress, **options)
+            return migration.migrate(rows, dry_run=dry_run, by=viewer.user, progress=progress, **options)
 
         target = next(definition for definition in newer if definition.version == given["version"])
         for step, new in form.renames.items():
@@ -83,18 +83,18 @@ def migrate(visit: Visit) -> HttpResponse:
                 form.add_error(
                     f"step-{step}", _("%(version)s has no step named “%(step)s”.") % {"version": target, "step": new}
                 )
-        if not form.errors and "migrate" in visit.request.POST:
-            return bulk.apply(visit, rows, given["count"], operate, _OUTCOME)
+        if not form.errors and "migrate" in viewer.request.POST:
+            return bulk.apply(viewer, rows, given["count"], operate, _OUTCOME)
         try:
-            rehearsal = None if form.errors else _rehearsal(operate(dry_run=True))
+            preview = None if form.errors else _dry_run_summary(operate(dry_run=True))
         except EngineError as error:
-            visit.say_refused(error)
+            viewer.say_refused(error)
     mapped = [
         {"field": form[f"step-{step}"], "paths": occupied.get(step, 0), "is_gone": step not in latest} for step in steps
     ]
     for row in mapped:
         row["matters"] = row["paths"] or row["is_gone"] or row["field"].value()
-    return visit.render(
+    return viewer.render(
         "migrate",
         "processdefinition",
         _("Migrate from %s") % old,
@@ -102,16 +102,16 @@ def migrate(visit: Visit) -> HttpResponse:
         count=getattr(form, "cleaned_data", form.initial).get("count", 0),
         mapped=mapped,
         new_steps=latest,
-        rehearsal=rehearsal,
+        preview=preview,
     )
 
 
-def _rehearsal(report: migration.MigrationResult) -> dict[str, Any]:
+def _dry_run_summary(result: migration.MigrationResult) -> dict[str, Any]:
     examples = defaultdict(list)
-    for pk, why in report.refused.items():
+    for pk, why in result.refused.items():
         examples[why].append(pk)
     refusals = [
         {"why": why, "count": count, "examples": examples[why][:_EXAMPLES]}
-        for why, count in report.skipped.most_common()
+        for why, count in result.skipped.most_common()
     ]
-    return {"movable": report.done, "refusals": refusals}
+    return {"movable": result.done, "refusals": refusals}

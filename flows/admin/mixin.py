@@ -14,7 +14,7 @@ from django.utils.translation import gettext_lazy as _
 
 from errorcodes import coded
 from flows.admin import locking, positions, record_flows, starting
-from flows.admin.base import ModelAdmin, Visit
+from flows.admin.base import ModelAdmin, Viewer
 from flows.db.primary import atomic
 from flows.exceptions import DeleteRefused
 from flows.hooks.deletes import refusal
@@ -72,7 +72,7 @@ class FlowAdminMixin(_Base):
     def get_fields(self, request: HttpRequest, obj: Any = None) -> Any:
         # Remove duplicates: a locked field is both in the form and read-only, so the admin lists it twice.
         fields = list(super().get_fields(request, obj))
-        return [name for place, name in enumerate(fields) if name not in fields[:place]]
+        return [name for index, name in enumerate(fields) if name not in fields[:index]]
 
     def get_prepopulated_fields(self, request: HttpRequest, obj: Any = None) -> Any:
         locked = self._locked_in_form(request, obj)
@@ -115,10 +115,10 @@ class FlowAdminMixin(_Base):
         record = context.get("original")
         if record is None or context.get("is_popup") or not self.admin_site.is_registered(ProcessInstance):
             return response
-        visit = Visit(self.admin_site, request)
+        viewer = Viewer(self.admin_site, request)
         newest = ProcessInstance.objects.for_record(record).select_related("definition").defer("vars", "memory")
         instances = list(newest.order_by("-pk")[:_MOST_IN_PANEL])
-        here, endings = positions.of(visit, instances), positions.error_endings(visit, instances)
+        here, endings = positions.of(viewer, instances), positions.error_endings(viewer, instances)
         response.context_data |= {
             # Our template extends the one that the ModelAdmin would have used, and adds the panel.
             "flows_form_template": response.resolve_template(response.template_name),
@@ -126,17 +126,17 @@ class FlowAdminMixin(_Base):
                 {"instance": instance, "positions": here[instance.pk], "ending": endings.get(instance.pk)}
                 for instance in instances
             ],
-            "flows_hides_causes": not visit.may(VIEW_INCIDENTS, VIEW_INSTANCES, RETRY),
+            "flows_hides_causes": not viewer.may(VIEW_INCIDENTS, VIEW_INSTANCES, RETRY),
         }
         response.template_name = "admin/flows/record_form.html"
         return response
 
     def has_start_flow_permission(self, request: HttpRequest) -> bool:
-        return Visit(self.admin_site, request).may(START)
+        return Viewer(self.admin_site, request).may(START)
 
     @admin.action(permissions=["start_flow"], description=_("Start a process for the selected %(verbose_name_plural)s"))
     def start_flow(self, request: HttpRequest, queryset: QuerySet[Any]) -> HttpResponse | None:
-        return starting.start(Visit(self.admin_site, request), queryset)
+        return starting.start(Viewer(self.admin_site, request), queryset)
 
     def get_deleted_objects(self, objs: Any, request: HttpRequest) -> Any:
         for record in objs:
@@ -164,5 +164,5 @@ class FlowAdminMixin(_Base):
         try:
             return view(request, *args, **kwargs)
         except DeleteRefused as error:
-            Visit(self.admin_site, request).say_refused(error)
+            Viewer(self.admin_site, request).say_refused(error)
             return HttpResponseRedirect(page)

@@ -11,7 +11,7 @@ from django.utils.translation import gettext as _
 import errorcodes
 from flows import conf
 from flows.admin import causes, lists, trouble
-from flows.admin.base import VIEW_ANY, Visit
+from flows.admin.base import VIEW_ANY, Viewer
 from flows.admin.selection import Selection
 from flows.admin.wording import span
 from flows.db import clock
@@ -28,47 +28,47 @@ _QUIETEST = timedelta(minutes=3).total_seconds()
 _COLUMNS = (Activity.RUNNING, Activity.RETRYING, Activity.WAITING, Activity.STALLED, Activity.COMPLETED)
 
 
-def page(visit: Visit) -> HttpResponse:
-    visit.require(*VIEW_ANY)
-    return visit.render("overview", "overview", _("Overview"), **figures(visit))
+def page(viewer: Viewer) -> HttpResponse:
+    viewer.require(*VIEW_ANY)
+    return viewer.render("overview", "overview", _("Overview"), **figures(viewer))
 
 
-def figures(visit: Visit) -> dict[str, Any]:
+def figures(viewer: Viewer) -> dict[str, Any]:
     counts, failures, pauses = overview.activity_counts(), overview.failures_by_hour(_HOURS), list(Pause.objects.all())
     state = health.health()
     processes = [
         {
             "definition": definition,
             "paused": [pause.step for pause in pauses if pause.process == definition.name],
-            "counts": [_cell(visit, definition.name, column, counts[definition.name][column]) for column in _COLUMNS],
+            "counts": [_cell(viewer, definition.name, column, counts[definition.name][column]) for column in _COLUMNS],
             "failures": sum(failures[definition.name]),
             "bars": _bars(failures[definition.name]),
         }
         for definition in ProcessDefinition.objects.current().defer("source").order_by("name")
     ]
-    sees_incidents = visit.may(VIEW_INCIDENTS)
+    sees_incidents = viewer.may(VIEW_INCIDENTS)
     return {
-        "banners": _banners(visit, state, pauses),
+        "banners": _banners(viewer, state, pauses),
         "worker_seen_at": state.worker_seen_at,
-        "tabs": trouble.totals(visit) if sees_incidents else [],
-        "causes": causes.of(Selection(visit, lists.STALLED), 3) if sees_incidents else [],
+        "tabs": trouble.totals(viewer) if sees_incidents else [],
+        "causes": causes.of(Selection(viewer, lists.STALLED), 3) if sees_incidents else [],
         "columns": [column.label for column in _COLUMNS],
         "processes": processes,
     }
 
 
-def codes(visit: Visit) -> HttpResponse:
-    return visit.render("codes", "codes", _("Error codes"), entries=errorcodes.glossary())
+def codes(viewer: Viewer) -> HttpResponse:
+    return viewer.render("codes", "codes", _("Error codes"), entries=errorcodes.glossary())
 
 
-def _cell(visit: Visit, process: str, activity: Activity, count: int) -> dict[str, Any]:
+def _cell(viewer: Viewer, process: str, activity: Activity, count: int) -> dict[str, Any]:
     url = ""
-    if activity in lists.TROUBLE and visit.may(VIEW_INCIDENTS):
-        url = visit.url("incident_changelist", list=activity.value, process=process)
-    elif visit.may(VIEW_INSTANCES):
+    if activity in lists.TROUBLE and viewer.may(VIEW_INCIDENTS):
+        url = viewer.url("incident_changelist", list=activity.value, process=process)
+    elif viewer.may(VIEW_INSTANCES):
         # The state `running` would also list the retrying and waiting instances, which have columns of their own.
         name = "activity" if activity == Activity.RUNNING else "state"
-        url = visit.url("processinstance_changelist", process=process, **{name: activity.value})
+        url = viewer.url("processinstance_changelist", process=process, **{name: activity.value})
     return {"activity": activity, "count": count, "url": url}
 
 
@@ -87,14 +87,14 @@ def _bars(series: list[int]) -> list[dict[str, Any]]:
     ]
 
 
-def _banners(visit: Visit, state: health.Health, pauses: list[Pause]) -> list[dict[str, Any]]:
+def _banners(viewer: Viewer, state: health.Health, pauses: list[Pause]) -> list[dict[str, Any]]:
     banners = []
 
     def add(tone: str, title: str, text: str, url: str = "") -> None:
         banners.append({"tone": tone, "title": title, "text": text, "url": url})
 
     def trouble_url(listing: lists.Listing) -> str:
-        return Selection(visit, listing).url() if visit.may(VIEW_INCIDENTS) else ""
+        return Selection(viewer, listing).url() if viewer.may(VIEW_INCIDENTS) else ""
 
     patience = conf.seconds(conf.setting("OVERDUE_AFTER"))
     start = _("Nothing runs without one: start “manage.py qcluster”.")
@@ -111,7 +111,7 @@ def _banners(visit: Visit, state: health.Health, pauses: list[Pause]) -> list[di
     if state.unfetched:
         text = _("Check that a worker polls each topic.")
         add("stalled", _("External work is not being fetched."), text, trouble_url(lists.UNFETCHED))
-    controls = visit.url("breaker_changelist")
+    controls = viewer.url("breaker_changelist")
     for name in Breaker.objects.filter(opened__isnull=False).order_by("name").values_list("name", flat=True):
         add("held", _("The breaker “%s” is open.") % name, _("Its steps wait, and spend no attempts."), controls)
     if pauses:

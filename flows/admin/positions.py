@@ -10,7 +10,7 @@ from typing import Any
 from django.utils.translation import gettext as _
 
 from flows.admin import actions, causes, lists
-from flows.admin.base import Visit
+from flows.admin.base import Viewer
 from flows.language.graph import EventWait, Node, TimedWait
 from flows.models import Incident, ProcessInstance, Token, UserTask
 from flows.operations.actions import RERUN, for_path
@@ -41,7 +41,7 @@ class Position:
     buttons: list[dict[str, Any]] = field(default_factory=list)
 
 
-def of(visit: Visit, instances: Sequence[ProcessInstance]) -> dict[int, list[Position]]:
+def of(viewer: Viewer, instances: Sequence[ProcessInstance]) -> dict[int, list[Position]]:
     """Describe each instance's paths, by instance id. Pass instances whose definitions are already loaded."""
     graphs = {instance.pk: instance.graph for instance in instances}
     tokens = Token.objects.paths().filter(instance_id__in=graphs).defer("report", "data")
@@ -58,34 +58,34 @@ def of(visit: Visit, instances: Sequence[ProcessInstance]) -> dict[int, list[Pos
         position = Position(
             token=token, tone=TONES[token.state], incident_id=incidents.get(token.visit), task=tasks.get(token.visit)
         )
-        _explain(visit, position, step, late.get(token.pk))
+        _explain(viewer, position, step, late.get(token.pk))
         found[token.instance_id].append(position)
     return found
 
 
-def error_endings(visit: Visit, instances: Sequence[ProcessInstance]) -> dict[int, dict[str, Any]]:
+def error_endings(viewer: Viewer, instances: Sequence[ProcessInstance]) -> dict[int, dict[str, Any]]:
     """Find the latest routed failure of each completed instance, with its rerun button, by instance id."""
     completed = [instance.pk for instance in instances if instance.state == ProcessInstance.State.COMPLETED]
     routed = lists.ROUTED.rows(Filter()).filter(instance_id__in=completed).order_by("pk").defer("traceback")
     latest = {incident.instance_id: incident for incident in routed}
     return {
-        pk: {"incident": incident, "buttons": actions.buttons(visit, lists.INSTANCES, pk, [RERUN])}
+        pk: {"incident": incident, "buttons": actions.buttons(viewer, lists.INSTANCES, pk, [RERUN])}
         for pk, incident in latest.items()
     }
 
 
-def _explain(visit: Visit, position: Position, step: Node | None, late: lists.Listing | None) -> None:
+def _explain(viewer: Viewer, position: Position, step: Node | None, late: lists.Listing | None) -> None:
     token, applicable = position.token, for_path(position.token.state, step)
     home = lists.HELD if position.tone == "held" else late
     position.note = causes.trouble_of(token, home) if home else _awaited(position, step)
     if late:
         position.tone = late.tone
     if position.incident_id:
-        position.buttons = actions.buttons(visit, lists.STALLED, position.incident_id, applicable)
+        position.buttons = actions.buttons(viewer, lists.STALLED, position.incident_id, applicable)
     elif token.state == TokenState.RETRYING:
-        position.buttons = actions.buttons(visit, lists.RETRYING, token.pk, applicable)
+        position.buttons = actions.buttons(viewer, lists.RETRYING, token.pk, applicable)
     elif home:
-        position.buttons = actions.buttons(visit, home, token.pk, applicable)
+        position.buttons = actions.buttons(viewer, home, token.pk, applicable)
 
 
 def _awaited(position: Position, step: Node | None) -> str:

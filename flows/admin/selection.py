@@ -14,7 +14,7 @@ from django.utils.translation import gettext as _
 from django.utils.translation import gettext_lazy
 
 from flows.admin import lists, records
-from flows.admin.base import Visit
+from flows.admin.base import Viewer
 from flows.admin.paging import LARGEST_ID
 from flows.db import clock
 from flows.exceptions import InvalidInput
@@ -52,22 +52,22 @@ class BadSelection(Exception):
     """The request has a filter that cannot be applied. Ignoring it would make an action reach more rows."""
 
 
-def refusing_bad_selections(view: Callable[[Visit], HttpResponse]) -> Callable[[Visit], HttpResponse]:
+def refusing_bad_selections(view: Callable[[Viewer], HttpResponse]) -> Callable[[Viewer], HttpResponse]:
     @wraps(view)
-    def guarded(visit: Visit) -> HttpResponse:
+    def guarded(viewer: Viewer) -> HttpResponse:
         try:
-            return view(visit)
+            return view(viewer)
         except BadSelection as error:
-            visit.say(str(error), messages.ERROR)
-            is_list = str(getattr(visit.request.resolver_match, "url_name", "")).endswith("_changelist")
-            return HttpResponseRedirect(visit.request.path) if is_list else visit.go_back()
+            viewer.say(str(error), messages.ERROR)
+            is_list = str(getattr(viewer.request.resolver_match, "url_name", "")).endswith("_changelist")
+            return HttpResponseRedirect(viewer.request.path) if is_list else viewer.go_back()
 
     return guarded
 
 
 class Selection:
-    def __init__(self, visit: Visit, listing: lists.Listing, filters: Mapping[str, Any] | None = None) -> None:
-        self.visit, self.listing = visit, listing
+    def __init__(self, viewer: Viewer, listing: lists.Listing, filters: Mapping[str, Any] | None = None) -> None:
+        self.viewer, self.listing = viewer, listing
         self.filters = dict(filters or {})
         self.model = listing.rows(Filter()).model
         #: The rows that were ticked. None stands for all that match.
@@ -77,13 +77,13 @@ class Selection:
         self.targets: Callable[[Filter], QuerySet[Any]] | None = None
 
     @classmethod
-    def asked(cls, visit: Visit, among: Mapping[str, lists.Listing]) -> Selection:
+    def asked(cls, viewer: Viewer, among: Mapping[str, lists.Listing]) -> Selection:
         """Read the list and its filters from the query string. The default list is the first of `among`."""
-        query = visit.request.GET
+        query = viewer.request.GET
         listing = among.get(query.get("list") or next(iter(among)))
         if listing is None:
             raise BadSelection(_("There is no such list."))
-        selection = cls(visit, listing)
+        selection = cls(viewer, listing)
         for name, field in _FILTERS.items():
             if (value := _cleaned(name, field, query.get(name))) not in (None, ""):
                 selection.filters[name] = value
@@ -91,9 +91,9 @@ class Selection:
         return selection
 
     @classmethod
-    def chosen(cls, visit: Visit) -> Selection:
+    def chosen(cls, viewer: Viewer) -> Selection:
         """Read the rows to act on from the query string: the ticked ones, or with `all` every one that matches."""
-        selection, query = cls.asked(visit, lists.ALL), visit.request.GET
+        selection, query = cls.asked(viewer, lists.ALL), viewer.request.GET
         if not query.get("all"):
             selection.ids = [_cleaned("id", _ID, pk) for pk in query.getlist("id") if pk]
             if not selection.ids:
@@ -106,15 +106,15 @@ class Selection:
 
     def url(self, **changes: Any) -> str:
         if self.model is ProcessInstance:
-            return self.visit.url("processinstance_changelist", **self.filters | changes)
-        return self.visit.url("incident_changelist", **self.query | changes)
+            return self.viewer.url("processinstance_changelist", **self.filters | changes)
+        return self.viewer.url("incident_changelist", **self.query | changes)
 
     @property
     def where(self) -> Filter:
         """The page's filters as the operations take them. The ticked rows are not among them."""
         given = dict(self.filters)
         if "q" in given:
-            given |= {"search": given.pop("q"), "viewable": records.viewable_models(self.visit)}
+            given |= {"search": given.pop("q"), "viewable": records.viewable_models(self.viewer)}
         if self.listing is lists.ROUTED:
             # The list shows the last day by default. A ticked row may be of any age.
             days = given.pop("days", "1" if self.ids is None else "all")

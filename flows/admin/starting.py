@@ -15,7 +15,7 @@ from django.utils.translation import ngettext, ngettext_lazy
 
 from errorcodes import EngineError
 from flows.admin import bulk, record_flows
-from flows.admin.base import Visit
+from flows.admin.base import Viewer
 from flows.admin.paging import LARGEST_ID, number
 from flows.db.primary import atomic
 from flows.models import ProcessDefinition, ProcessInstance
@@ -39,19 +39,19 @@ class StartForm(forms.Form):
         self.fields["process"] = forms.ChoiceField(label=_("Process"), choices=choices)
 
 
-def start(visit: Visit, records: QuerySet[Any]) -> HttpResponse | None:
-    visit.require(START)
-    request, meta = visit.request, records.model._meta
+def start(viewer: Viewer, records: QuerySet[Any]) -> HttpResponse | None:
+    viewer.require(START)
+    request, meta = viewer.request, records.model._meta
     names = [
         definition.name
         for definition in ProcessDefinition.objects.current().filter(enabled=True).order_by("name")
         if definition.graph.record and issubclass(records.model, definition.graph.record.model)
     ]
     if not names:
-        visit.say(_("No process that is switched on runs over %s.") % meta.verbose_name_plural, messages.WARNING)
+        viewer.say(_("No process that is switched on runs over %s.") % meta.verbose_name_plural, messages.WARNING)
         return None
     if "newest" in request.POST and (form := StartForm(request.POST, names)).is_valid():
-        return _start(visit, records, **form.cleaned_data)
+        return _start(viewer, records, **form.cleaned_data)
     count = records.count()
     counted = {
         "count": count,
@@ -60,9 +60,9 @@ def start(visit: Visit, records: QuerySet[Any]) -> HttpResponse | None:
     }
     title = ngettext("Start a process for %(number)s record?", "Start a process for %(number)s records?", count)
     carried = ("action", "select_across", ACTION_CHECKBOX_NAME)
-    request.current_app = visit.site.name
+    request.current_app = viewer.site.name
     context = {
-        **visit.site.each_context(request),
+        **viewer.site.each_context(request),
         "title": title % {"number": number(count)},
         "form": StartForm(None, names, initial=counted),
         "carried": [(name, value) for name in carried for value in request.POST.getlist(name)],
@@ -74,7 +74,7 @@ def start(visit: Visit, records: QuerySet[Any]) -> HttpResponse | None:
 
 
 def _start(
-    visit: Visit, records: QuerySet[Any], *, process: str, count: int, highest: int | None, newest: int
+    viewer: Viewer, records: QuerySet[Any], *, process: str, count: int, highest: int | None, newest: int
 ) -> HttpResponse | None:
     if highest is not None and records.model._meta.auto_field:
         records = records.filter(pk__lte=highest)
@@ -83,16 +83,16 @@ def _start(
             # Lock the process, so that a second submission waits and then sees what the first has started.
             definitions.lock(process)
             if (matching := records.count()) > count:
-                return bulk.ask_again(visit)
+                return bulk.ask_again(viewer)
             running = record_flows.instances_over(records.model).filter(
                 Q(state__in=LIVE) | Q(pk__gt=newest), process=process
             )
             busy = record_flows.having(records.model._base_manager.all(), running)
-            report = Result(starting.start_many(process, records.exclude(pk__in=busy.values("pk")), by=visit.user))
+            result = Result(starting.start_many(process, records.exclude(pk__in=busy.values("pk")), by=viewer.user))
     except EngineError as error:
-        visit.say_refused(error)
+        viewer.say_refused(error)
         return None
-    if matching > report.done:
-        report.skipped[_("%s has already been started for it.") % process] = matching - report.done
-    bulk.tell(visit, report, _OUTCOME)
+    if matching > result.done:
+        result.skipped[_("%s has already been started for it.") % process] = matching - result.done
+    bulk.show_result(viewer, result, _OUTCOME)
     return None

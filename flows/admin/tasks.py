@@ -15,7 +15,7 @@ from django.utils.translation import gettext as _
 
 from errorcodes import EngineError
 from flows.admin import paging, records
-from flows.admin.base import Visit, refusal_text
+from flows.admin.base import Viewer, refusal_text
 from flows.admin.paging import Total
 from flows.admin.wording import as_words
 from flows.language.graph import Form, Path
@@ -28,16 +28,16 @@ from flows.records.rows import Rows
 _PEOPLE = ("assignee", "group", "claimed_by")
 
 
-def inbox(visit: Visit) -> HttpResponse:
-    sees_all = visit.may(VIEW_TASKS)
-    shows_all = sees_all and "all" in visit.request.GET
-    rows = UserTask.objects.open() if shows_all else UserTask.objects.inbox(visit.user)
-    page = paging.page_of(visit.request, rows.select_related(*_PEOPLE), oldest_first=True)
-    return visit.render(
+def inbox(viewer: Viewer) -> HttpResponse:
+    sees_all = viewer.may(VIEW_TASKS)
+    shows_all = sees_all and "all" in viewer.request.GET
+    rows = UserTask.objects.open() if shows_all else UserTask.objects.inbox(viewer.user)
+    page = paging.page_of(viewer.request, rows.select_related(*_PEOPLE), oldest_first=True)
+    return viewer.render(
         "inbox",
         "usertask",
         _("Inbox"),
-        rows=records.instances_of(visit, page.rows),
+        rows=records.instances_of(viewer, page.rows),
         page=page,
         total=Total.of(rows, 10_000),
         sees_all=sees_all,
@@ -64,26 +64,26 @@ class TaskForm(forms.Form):
         return {name: self.cleaned_data[name] for name in self.changed_data}
 
 
-def detail(visit: Visit, object_id: int) -> HttpResponse:
+def detail(viewer: Viewer, object_id: int) -> HttpResponse:
     task = get_object_or_404(UserTask.objects.select_related("instance__definition", *_PEOPLE), pk=object_id)
-    is_theirs = UserTask.objects.assigned_to(visit.user).filter(pk=task.pk).exists()
-    is_posted = visit.request.method == "POST"
-    if not is_theirs and (is_posted or not visit.may(VIEW_TASKS)):
+    is_theirs = UserTask.objects.assigned_to(viewer.user).filter(pk=task.pk).exists()
+    is_posted = viewer.request.method == "POST"
+    if not is_theirs and (is_posted or not viewer.may(VIEW_TASKS)):
         raise PermissionDenied
-    link = records.links(visit, [task.instance])[task.instance_id]
+    link = records.links(viewer, [task.instance])[task.instance_id]
     may_work = is_theirs and task.state == UserTask.State.OPEN
     # Show the record's fields to the assignee while the task is open, and to anyone who may view the record.
     declared, record = task.form, last_known(task.instance) if may_work or link.is_visible else None
-    may_complete = may_work and task.claimed_by_id in (None, visit.user.pk)
-    is_completing = is_posted and "claim" not in visit.request.POST
-    form = TaskForm(visit.request.POST if is_completing else None, declared, record if may_complete else None)
-    if is_posted and (response := _complete(visit, task, form) if is_completing else _claim(visit, task)):
+    may_complete = may_work and task.claimed_by_id in (None, viewer.user.pk)
+    is_completing = is_posted and "claim" not in viewer.request.POST
+    form = TaskForm(viewer.request.POST if is_completing else None, declared, record if may_complete else None)
+    if is_posted and (response := _complete(viewer, task, form) if is_completing else _claim(viewer, task)):
         return response
     shown = [path for path in declared.fields.values() if not _is_edited(path, form)] if declared and record else []
     if not may_work:
-        shown = [path for path in shown if all(records.may_view(visit, hop.related_model) for hop in _hops(path))]
+        shown = [path for path in shown if all(records.may_view(viewer, hop.related_model) for hop in _hops(path))]
     rows = Rows()
-    return visit.render(
+    return viewer.render(
         "task",
         "usertask",
         as_words(task.step),
@@ -93,15 +93,15 @@ def detail(visit: Visit, object_id: int) -> HttpResponse:
         form=form,
         choices=declared.actions if declared else (),
         may_complete=may_complete,
-        may_release=may_work and task.claimed_by_id and (may_complete or getattr(visit.user, "is_superuser", False)),
+        may_release=may_work and task.claimed_by_id and (may_complete or getattr(viewer.user, "is_superuser", False)),
     )
 
 
-def _complete(visit: Visit, task: UserTask, form: TaskForm) -> HttpResponse | None:
+def _complete(viewer: Viewer, task: UserTask, form: TaskForm) -> HttpResponse | None:
     if not form.is_valid():
         return None
     try:
-        done = tasks.complete_task(task, visit.user, visit.request.POST.get("flows-action"), form.changes)
+        done = tasks.complete_task(task, viewer.user, viewer.request.POST.get("flows-action"), form.changes)
     except tasks.InvalidValues as refusal:
         for name, problems in refusal.errors.items():
             form.add_error(name if name in form.fields else None, forms.ValidationError(problems))
@@ -110,18 +110,18 @@ def _complete(visit: Visit, task: UserTask, form: TaskForm) -> HttpResponse | No
         if UserTask.objects.open().filter(pk=task.pk).exists():
             form.add_error(None, refusal_text(refusal))
             return None
-        visit.say_refused(refusal)
+        viewer.say_refused(refusal)
     else:
-        visit.say(_("Completed: %s.") % ", ".join(map(as_words, filter(None, [done.step, done.action]))))
-    return HttpResponseRedirect(visit.url("usertask_changelist"))
+        viewer.say(_("Completed: %s.") % ", ".join(map(as_words, filter(None, [done.step, done.action]))))
+    return HttpResponseRedirect(viewer.url("usertask_changelist"))
 
 
-def _claim(visit: Visit, task: UserTask) -> HttpResponse:
+def _claim(viewer: Viewer, task: UserTask) -> HttpResponse:
     try:
-        (tasks.claim_task if visit.request.POST["claim"] == "take" else tasks.release_task)(task, visit.user)
+        (tasks.claim_task if viewer.request.POST["claim"] == "take" else tasks.release_task)(task, viewer.user)
     except EngineError as refusal:
-        visit.say_refused(refusal)
-    return HttpResponseRedirect(visit.request.path)
+        viewer.say_refused(refusal)
+    return HttpResponseRedirect(viewer.request.path)
 
 
 def _is_edited(path: Path, form: TaskForm) -> bool:

@@ -9,7 +9,7 @@ from django.shortcuts import get_object_or_404
 from django.utils.translation import gettext as _
 
 from flows.admin import actions, causes, lists, paging, records
-from flows.admin.base import Visit
+from flows.admin.base import Viewer
 from flows.admin.paging import Total
 from flows.admin.selection import PERIODS, Selection, refusing_bad_selections
 from flows.models import Incident, ProcessDefinition
@@ -20,19 +20,19 @@ _GROUPS = 20
 
 
 @refusing_bad_selections
-def listing(visit: Visit) -> HttpResponse:
-    visit.require(VIEW_INCIDENTS)
-    selection = Selection.asked(visit, lists.TROUBLE)
+def listing(viewer: Viewer) -> HttpResponse:
+    viewer.require(VIEW_INCIDENTS)
+    selection = Selection.asked(viewer, lists.TROUBLE)
     shown, of_incidents = selection.listing, selection.model is Incident
     rows = selection.rows()
-    page = paging.page_of(visit.request, rows.defer("traceback") if of_incidents else rows.defer("report", "data"))
-    found = records.instances_of(visit, page.rows)
+    page = paging.page_of(viewer.request, rows.defer("traceback") if of_incidents else rows.defer("report", "data"))
+    found = records.instances_of(viewer, page.rows)
     for row in found:
         row.trouble = row.message if of_incidents else causes.trouble_of(row, shown)
-    tabs = totals(visit)
+    tabs = totals(viewer)
     total = Total.of(rows) if selection.filters else next(tab["total"] for tab in tabs if tab["listing"] is shown)
     groups = causes.of(selection, _GROUPS)
-    return visit.render(
+    return viewer.render(
         "trouble",
         "incident",
         _("Stalled records") if shown is lists.STALLED else shown.title,
@@ -48,8 +48,8 @@ def listing(visit: Visit) -> HttpResponse:
     )
 
 
-def totals(visit: Visit) -> list[dict[str, Any]]:
-    everything = (Selection(visit, listing) for listing in lists.TROUBLE.values())
+def totals(viewer: Viewer) -> list[dict[str, Any]]:
+    everything = (Selection(viewer, listing) for listing in lists.TROUBLE.values())
     return [{"listing": each.listing, "url": each.url(), "total": Total.of(each.rows())} for each in everything]
 
 
@@ -76,22 +76,22 @@ def list_controls(selection: Selection) -> dict[str, Any]:
         "selection": selection,
         "chips": chips,
         "processes": ProcessDefinition.objects.current().order_by("name").values_list("name", flat=True),
-        "actions": actions.allowed(selection.visit, offered),
+        "actions": actions.allowed(selection.viewer, offered),
     }
 
 
-def incident(visit: Visit, object_id: int) -> HttpResponse:
-    visit.require(VIEW_INCIDENTS)
+def incident(viewer: Viewer, object_id: int) -> HttpResponse:
+    viewer.require(VIEW_INCIDENTS)
     found = get_object_or_404(Incident, pk=object_id)
-    if not records.instances_of(visit, [found]):
+    if not records.instances_of(viewer, [found]):
         raise Http404
     home = {"": lists.STALLED, Incident.Resolution.ROUTED: lists.ROUTED}.get(found.resolution)
-    return visit.render(
+    return viewer.render(
         "incident",
         "incident",
         _("Incident %s") % found.pk,
         incident=found,
-        buttons=actions.buttons(visit, home, found.pk, for_incident(found)) if home else [],
-        alike=home and Selection(visit, home).url(group=found.group),
-        traceback=found.traceback if visit.may(VIEW_TRACEBACKS) else "",
+        buttons=actions.buttons(viewer, home, found.pk, for_incident(found)) if home else [],
+        alike=home and Selection(viewer, home).url(group=found.group),
+        traceback=found.traceback if viewer.may(VIEW_TRACEBACKS) else "",
     )

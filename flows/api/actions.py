@@ -62,9 +62,9 @@ class IncidentSelection(Deliberate, filters.IncidentFilter):
     pass
 
 
-def skips_of(report: Result) -> dict[str, Any]:
-    reasons = [{"reason": reason, "count": count} for reason, count in report.skipped.most_common()]
-    return {"skipped": report.skipped.total(), "reasons": reasons}
+def skips_of(result: Result) -> dict[str, Any]:
+    reasons = [{"reason": reason, "count": count} for reason, count in result.skipped.most_common()]
+    return {"skipped": result.skipped.total(), "reasons": reasons}
 
 
 def urls() -> Iterator[URLPattern]:
@@ -80,8 +80,8 @@ def _urls(
     common: dict[str, Any] = {"needs": [action.permission], "body": ReasonSerializer, "returns": ReportSerializer}
 
     def act(view: FlowView, targets: Any, body: Mapping[str, Any]) -> Response:
-        report = action.run(targets, by=view.request.user, reason=body["reason"])
-        return view.show(ReportSerializer, {"queued": report.done, **skips_of(report)})
+        result = action.run(targets, by=view.request.user, reason=body["reason"])
+        return view.show(ReportSerializer, {"queued": result.done, **skips_of(result)})
 
     class OnOne(FlowView):
         @operation(name, description=f"{description} A refusal is a 409.", **common)

@@ -56,8 +56,8 @@ def _attempts() -> Iterator[Metric]:
     durations = HistogramMetricFamily(
         "flows_attempt_duration_seconds", "How long attempts took.", labels=["process", "step"]
     )
-    for place, counts in sorted(buckets.items()):
-        durations.add_metric(place, list(zip(bounds, accumulate(counts), strict=True)), seconds[place])
+    for labels, counts in sorted(buckets.items()):
+        durations.add_metric(labels, list(zip(bounds, accumulate(counts), strict=True)), seconds[labels])
     yield durations
 
 

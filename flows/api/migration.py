@@ -40,9 +40,9 @@ class MigrationResultSerializer(Skips):
 
 class MigrationView(FlowView):
     def migrate(self, targets: Any, body: Mapping[str, Any]) -> Response:
-        report = migrate(targets, by=self.request.user, **body)
-        refused = [{"instance": pk, "reason": reason} for pk, reason in islice(report.refused.items(), MOST_REFUSALS)]
-        shown = {"dry_run": body["dry_run"], "moved": report.done, "refused": refused, **skips_of(report)}
+        result = migrate(targets, by=self.request.user, **body)
+        refused = [{"instance": pk, "reason": reason} for pk, reason in islice(result.refused.items(), MOST_REFUSALS)]
+        shown = {"dry_run": body["dry_run"], "moved": result.done, "refused": refused, **skips_of(result)}
         return self.show(MigrationResultSerializer, shown)
 
 

@@ -54,8 +54,8 @@ class Body(BaseModel):
             return cls.model_validate(data)
         except ValidationError as error:
             problem = error.errors(include_input=False)[0]
-            place = ".".join(str(part)[:100] for part in problem["loc"]) or "The body"
-            raise InvalidInput(f"{place}: {problem['msg'].removeprefix('Value error, ')}.") from None
+            where = ".".join(str(part)[:100] for part in problem["loc"]) or "The body"
+            raise InvalidInput(f"{where}: {problem['msg'].removeprefix('Value error, ')}.") from None
 
     @model_validator(mode="before")
     @classmethod

@@ -33,12 +33,12 @@ def broken_links(process: Process) -> Iterator[tuple[Notify, str, str]]:
     """Yield the step, a message and a hint for each link in a mail that has no page to lead to."""
     for step in process.steps_of(Notify).values():
         parts = (*step.subject, *step.body, *(step.html or ()))
-        place = f"{step.name} of {process.name}"
+        where = f"{step.name} of {process.name}"
         if Link.INBOX in parts and not _reverses("admin:flows_usertask_changelist"):
-            message = f"{place} uses {{inboxUrl}}, but the site serves no inbox."
+            message = f"{where} uses {{inboxUrl}}, but the site serves no inbox."
             yield step, message, f"{_ADD_ADMIN}, or build the link from {{appUrl}}."
         if Link.RECORD in parts and process.record and not _has_page(process.record.model):
-            message = f"{place} uses {{recordUrl}}, but the site has no page for the record."
+            message = f"{where} uses {{recordUrl}}, but the site has no page for the record."
             yield step, message, f"{_ADD_ADMIN}, or give {process.record.model._meta.label} a get_absolute_url()."
 
 

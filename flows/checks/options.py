@@ -25,35 +25,35 @@ def mistakes() -> Iterable[CheckMessage]:
     return _keyed(RULES)("FLOWS", getattr(settings, "FLOWS", {}))
 
 
-def _bad(place: str, value: Any, hint: str) -> CheckMessage:
-    return Error(f"{place} cannot be {value!r}.", hint=hint, id="flows.E009")
+def _bad(where: str, value: Any, hint: str) -> CheckMessage:
+    return Error(f"{where} cannot be {value!r}.", hint=hint, id="flows.E009")
 
 
 def _must_be(wanted: str, holds: Callable[[Any], object]) -> Rule:
-    def rule(place: str, value: Any) -> Iterator[CheckMessage]:
+    def rule(where: str, value: Any) -> Iterator[CheckMessage]:
         try:
             is_good = holds(value)
         except (ValueError, ArithmeticError):
             is_good = False
         if not is_good:
-            yield _bad(place, value, f"Give {wanted}.")
+            yield _bad(where, value, f"Give {wanted}.")
 
     return rule
 
 
 def _keyed(rules: Mapping[str, Rule]) -> Rule:
-    def rule(place: str, given: Any) -> Iterator[CheckMessage]:
+    def rule(where: str, given: Any) -> Iterator[CheckMessage]:
         if not isinstance(given, dict):
-            yield _bad(place, given, f"Give a dict with any of the keys {', '.join(rules)}.")
+            yield _bad(where, given, f"Give a dict with any of the keys {', '.join(rules)}.")
             return
         by_lower_case = {key.lower(): key for key in rules}
         for key, value in given.items():
             if key in rules:
-                yield from rules[key](f'{place}["{key}"]', value)
+                yield from rules[key](f'{where}["{key}"]', value)
                 continue
             near = get_close_matches(str(key).lower(), by_lower_case, n=1)
             hint = f'Did you mean "{by_lower_case[near[0]]}"?' if near else f"Its keys are {', '.join(rules)}."
-            yield Error(f"{place} has no key {key!r}.", hint=hint, id="flows.E008")
+            yield Error(f"{where} has no key {key!r}.", hint=hint, id="flows.E008")
 
     return rule
 
@@ -73,32 +73,32 @@ def _is_site_address(value: Any) -> bool:
     return not value or (parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0)
 
 
-def _config(place: str, names: Any) -> Iterator[CheckMessage]:
+def _config(where: str, names: Any) -> Iterator[CheckMessage]:
     if not isinstance(names, list | tuple | set | frozenset) or not all(isinstance(name, str) for name in names):
-        yield _bad(place, names, 'Give a list of the names of settings, such as ["BILLING_ADDRESS"].')
+        yield _bad(where, names, 'Give a list of the names of settings, such as ["BILLING_ADDRESS"].')
         return
     for name in names:
         if not (name.isupper() and hasattr(settings, name)):
             near = get_close_matches(name.upper(), dir(settings), n=1, cutoff=0.8)
             hint = f'Did you mean "{near[0]}"?' if near else "Add that setting, or take its name out of the list."
-            yield Error(f"{place} names {name!r}, which is not a setting.", hint=hint, id="flows.E009")
+            yield Error(f"{where} names {name!r}, which is not a setting.", hint=hint, id="flows.E009")
 
 
-def _breakers(place: str, breakers: Any) -> Iterator[CheckMessage]:
+def _breakers(where: str, breakers: Any) -> Iterator[CheckMessage]:
     if not isinstance(breakers, dict) or not all(isinstance(name, str) for name in breakers):
-        yield _bad(place, breakers, 'Give a dict by breaker name, such as {"mail": {"failures": 10}}.')
+        yield _bad(where, breakers, 'Give a dict by breaker name, such as {"mail": {"failures": 10}}.')
         return
     for name, given in breakers.items():
-        yield from _keyed(BREAKER_RULES)(f'{place}["{name}"]', given)
+        yield from _keyed(BREAKER_RULES)(f'{where}["{name}"]', given)
 
 
-def _permission_class(place: str, path: Any) -> Iterator[CheckMessage]:
+def _permission_class(where: str, path: Any) -> Iterator[CheckMessage]:
     wanted = "Give the dotted path of a REST framework permission class."
     try:
         if not isinstance(path, str) or not hasattr(import_string(path)(), "has_permission"):
-            yield _bad(place, path, wanted)
+            yield _bad(where, path, wanted)
     except Exception as error:
-        yield _bad(place, path, f"{wanted} Loading this one failed: {error}")
+        yield _bad(where, path, f"{wanted} Loading this one failed: {error}")
 
 
 _positive = _must_be(f"a duration above zero: {_DURATION}", lambda value: _is_duration(value, 1e-6))

@@ -74,7 +74,7 @@ def error_code(context: template.RequestContext, code: int | None, verdict: bool
 
 @register.simple_tag(takes_context=True)
 def errand(context: template.RequestContext, name: str, **query: Any) -> str:
-    return str(context["visit"].errand(name, **query))
+    return str(context["viewer"].errand(name, **query))
 
 
 @register.simple_tag(takes_context=True)
@@ -85,5 +85,5 @@ def flows_overview(context: template.RequestContext) -> dict[str, Any]:
     from flows.admin import base, overview
 
     site = next(site for site in all_sites if site.name == context.request.current_app)
-    visit = base.Visit(site, context.request)
-    return visit.navigation("overview") | (overview.figures(visit) if visit.may(*base.VIEW_ANY) else {})
+    viewer = base.Viewer(site, context.request)
+    return viewer.navigation("overview") | (overview.figures(viewer) if viewer.may(*base.VIEW_ANY) else {})

@@ -10,7 +10,7 @@ from typing import Any
 from django.db.models import Count
 from django.utils.translation import gettext as _
 
-from flows.admin.base import Visit
+from flows.admin.base import Viewer
 from flows.admin.diagram import geometry, labels
 from flows.admin.diagram.shapes import START, Move, Shape
 from flows.admin.paging import number
@@ -32,7 +32,7 @@ def of_instance(instance: ProcessInstance, tokens: list[Token]) -> dict[str, Any
     return _draw(instance.graph, badges, moves, lambda step: "")
 
 
-def of_definition(visit: Visit, definition: ProcessDefinition, live: Selection) -> dict[str, Any]:
+def of_definition(viewer: Viewer, definition: ProcessDefinition, live: Selection) -> dict[str, Any]:
     tokens = Token.objects.paths().filter(instance__in=live.rows().filter(definition=definition))
     counts: dict[str, Counter[str]] = defaultdict(Counter)
     for step, state, count in tokens.values_list("step", "state").annotate(Count("pk")):
@@ -44,7 +44,7 @@ def of_definition(visit: Visit, definition: ProcessDefinition, live: Selection) 
     }
 
     def address(step: str) -> str:
-        return live.url(definition=definition.pk, step=step) if step in badges and visit.may(VIEW_INSTANCES) else ""
+        return live.url(definition=definition.pk, step=step) if step in badges and viewer.may(VIEW_INSTANCES) else ""
 
     return _draw(definition.graph, badges, None, address) | {"legend": names.items()}
 

@@ -48,14 +48,14 @@ def confirm(question: str, chosen: Selection, terminal: Terminal) -> None:
     terminal.confirm(question.format(counted(len(ids), "instance")))
 
 
-def show_report(done: str, report: Result, terminal: Terminal, skipped: str = "Skipped") -> None:
-    terminal.say(f"{done}: {report.done:,}.", "green" if report.done else "")
-    for reason, count in report.skipped.most_common():
+def show_result(done: str, result: Result, terminal: Terminal, skipped: str = "Skipped") -> None:
+    terminal.say(f"{done}: {result.done:,}.", "green" if result.done else "")
+    for reason, count in result.skipped.most_common():
         terminal.say(f"{skipped} {count:,}: {reason}", "yellow")
 
 
-def fail_if_all_refused(report: Result) -> None:
-    if report.skipped and not report.done:
+def fail_if_all_refused(result: Result) -> None:
+    if result.skipped and not result.done:
         raise CommandError("Nothing was done.")
 
 
@@ -77,11 +77,11 @@ class Action(Subcommand):
         if options.interactive:
             confirm(self.question, chosen, terminal)
         with terminal.progress(options.subcommand.title(), len(chosen.targets)) as advance:
-            report = self.action.run(
+            result = self.action.run(
                 chosen.targets, by=arguments.actor(options), reason=options.reason, progress=advance
             )
-        show_report(self.done, report, terminal)
-        fail_if_all_refused(report)
+        show_result(self.done, result, terminal)
+        fail_if_all_refused(result)
 
 
 ACTIONS = {

@@ -35,7 +35,7 @@ class Migrate(Subcommand):
             version = "the current version" if options.to is None else f"version {options.to}"
             acting.confirm(f"Move {{}} to {version}?", chosen, terminal)
         with terminal.progress("Migrate", len(chosen.targets)) as advance:
-            report = migration.migrate(
+            result = migration.migrate(
                 chosen.targets,
                 version=options.to,
                 steps=steps,
@@ -44,13 +44,13 @@ class Migrate(Subcommand):
                 reason=options.reason,
                 progress=advance,
             )
-        _name_refused(report, most=_MOST_IDS if options.verbosity < 2 else len(report.refused))
+        _name_refused(result, most=_MOST_IDS if options.verbosity < 2 else len(result.refused))
         if options.dry_run:
-            acting.show_report("Can move", report, terminal, skipped="Cannot move")
+            acting.show_result("Can move", result, terminal, skipped="Cannot move")
             terminal.say("This was a dry run: nothing has changed.")
             return
-        acting.show_report("Moved", report, terminal)
-        acting.fail_if_all_refused(report)
+        acting.show_result("Moved", result, terminal)
+        acting.fail_if_all_refused(result)
         terminal.say("An instance that was stalled still is: `flows retry` queues it.")
 
 
@@ -62,11 +62,11 @@ def _select(options: Namespace) -> selection.Selection:
     return selection.Selection.load(actions.migration_targets(selection.parsed(options), options.to))
 
 
-def _name_refused(report: migration.MigrationResult, most: int) -> None:
+def _name_refused(result: migration.MigrationResult, most: int) -> None:
     """Adds to each reason the ids that it is about."""
     by_reason = defaultdict(list)
-    for instance_id, reason in report.refused.items():
+    for instance_id, reason in result.refused.items():
         by_reason[reason].append(str(instance_id))
     for reason, ids in by_reason.items():
         rest = f" and {len(ids) - most:,} more, which -v 2 lists" if len(ids) > most else ""
-        report.skipped[f"{reason} Ids: {' '.join(ids[:most])}{rest}."] = report.skipped.pop(reason)
+        result.skipped[f"{reason} Ids: {' '.join(ids[:most])}{rest}."] = result.skipped.pop(reason)
