@@ -82,7 +82,7 @@ def test_an_instance_that_stalls_after_the_count_is_not_cancelled(shop, admin_cl
     shop.down = {"mail"}
     advance(timedelta(minutes=11))
     # Skipping time has moved the stall back to before the count.
-    Token.objects.filter(step="mailCustomer").update(since=flows.models.clock.now())
+    Token.objects.filter(step="mailCustomer").update(since=clock.now())
     assert said(submit()) == ["Cancelled 1 instance."]
     assert ProcessInstance.objects.for_record(earlier).get().state == "stalled"
 
