@@ -57,6 +57,13 @@ def test_records(run_page):
     assert "needs a customer" in instance.incidents.get().message
 
 
+def test_forms(run_page, invoice):
+    names, given = run_page("forms.md"), {"number": "B-2", "status": "paid"}
+    serializer = names["InvoiceSerializer"](invoice, given)
+    assert serializer.is_valid() and serializer.validated_data == {"number": "B-2"}
+    assert names["InvoiceForm"](given, instance=invoice).save().status == "draft"
+
+
 def test_delegates(run_page):
     run_page("delegates.md")
     invoice = models.Invoice.objects.create(number="7", reminders=3)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
 from django.contrib import admin
@@ -13,10 +14,12 @@ from django.utils.html import format_html_join
 from django.utils.translation import gettext_lazy as _
 
 from errorcodes import coded
-from flows.admin import locking, positions, record_flows, starting
+from flows.admin import positions, record_flows, starting
 from flows.admin.base import ModelAdmin, Viewer
 from flows.db.primary import atomic
 from flows.exceptions import DeleteRefused
+from flows.forms import locking
+from flows.forms.merging import merging
 from flows.hooks.deletes import refusal
 from flows.models import ProcessInstance
 from flows.operations.permissions import RETRY, START, VIEW_INCIDENTS, VIEW_INSTANCES
@@ -93,6 +96,10 @@ class FlowAdminMixin(_Base):
         formset.form = self._locking(request, formset.form, locked, formset.form)
         return formset
 
+    def get_formsets_with_inlines(self, request: HttpRequest, obj: Any = None) -> Any:
+        for formset, inline in super().get_formsets_with_inlines(request, obj):
+            yield type(formset.__name__, (formset,), {"form": merging(formset.form)}), inline
+
     def _locked(self, request: HttpRequest, *, adding: bool) -> list[str]:
         written = record_flows.written_fields(request, self.model, adding=adding)
         return [name for name in written if name not in self.flow_editable_fields]
@@ -108,7 +115,7 @@ class FlowAdminMixin(_Base):
             for column in self.opts.concrete_fields
             if (name := column.name) in names
         }
-        return locking.with_locked_fields(form, {name: field for name, field in fields.items() if field})
+        return merging(locking.with_locked_fields(form, {name: field for name, field in fields.items() if field}))
 
     def render_change_form(self, request: HttpRequest, context: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
         response: Any = super().render_change_form(request, context, *args, **kwargs)
@@ -153,7 +160,9 @@ class FlowAdminMixin(_Base):
         return self._telling_refusals(super().delete_view, page, request, *args, **kwargs)
 
     def changelist_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
-        return self._telling_refusals(super().changelist_view, request.get_full_path(), request, *args, **kwargs)
+        # Django validates an edited list outside any transaction, where its rows could not be held until the save.
+        with atomic() if "_save" in request.POST else nullcontext():
+            return self._telling_refusals(super().changelist_view, request.get_full_path(), request, *args, **kwargs)
 
     def changeform_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
         return self._telling_refusals(super().changeform_view, request.get_full_path(), request, *args, **kwargs)

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from django.contrib import admin
-from django.db.models import Field, Model, QuerySet, TextField, UUIDField, Value
+from django.db.models import Model, QuerySet, TextField, UUIDField, Value
 from django.db.models.functions import Cast, Replace
 from django.db.models.lookups import In
 from django.http import HttpRequest
@@ -17,9 +17,10 @@ from django.utils.translation import gettext_lazy as _
 from flows.admin.selection import STATES
 from flows.db.primary import connection
 from flows.keys import key_of
-from flows.models import ProcessDefinition, ProcessInstance
+from flows.models import ProcessInstance
 from flows.models.instances import InstanceQuerySet
-from flows.registry import labels_of, registry
+from flows.operations.written_fields import when_adding, when_changing
+from flows.registry import labels_of
 
 _LATEST = "_flows_latest"
 _WRITTEN = "_flows_written"
@@ -75,23 +76,10 @@ class FlowStateFilter(admin.SimpleListFilter):
 
 
 def written_fields(request: HttpRequest, model: type[Model], *, adding: bool) -> list[str]:
-    """Name the fields that flows write: the status, the owned fields, and those that a published setter writes.
-
-    When `adding`, only the status and owned fields that may be left out are named: the user must fill in the rest.
-    """
-    registration = registry.registration_of(model)
-    if registration is None:
-        return []
-    declared = [field for field in (registration.status, *registration.owned) if field]
+    """Name the fields that flows write. The request keeps the answer, since the admin asks often for each page."""
     if adding:
-        return [field.name for field in declared if field.has_default() or field.has_db_default() or field.blank]
-    # Cache the result on the request, since the admin asks several times for each page.
-    if not hasattr(request, _WRITTEN):
-        setattr(request, _WRITTEN, _set_by_processes())
-    written = getattr(request, _WRITTEN) | set(declared)
-    return [field.name for field in model._meta.concrete_fields if field in written]
-
-
-def _set_by_processes() -> set[Field[Any, Any]]:
-    steps = (step for definition in ProcessDefinition.objects.current() for step in definition.graph.steps.values())
-    return {field for step in steps for field in step.written_fields}
+        return when_adding(model)
+    known: dict[type[Model], list[str]] = vars(request).setdefault(_WRITTEN, {})
+    if model not in known:
+        known[model] = when_changing(model)
+    return known[model]

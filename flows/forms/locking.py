@@ -1,4 +1,4 @@
-"""Keeps a site's own ModelForm working when the fields that flows write are made read-only."""
+"""Makes a ModelForm's fields read-only, in a way that keeps the form's own code working."""
 
 from __future__ import annotations
 
@@ -6,6 +6,22 @@ from collections.abc import Mapping
 from typing import Any
 
 from django import forms
+
+
+def lock(form: Any, name: str) -> None:
+    field = form.fields[name]
+    field.disabled, field.required = True, False
+    ignore_input(form, name)
+
+
+def ignore_input(form: Any, name: str) -> None:
+    """Have the field clean to the record's own value. That is not validated, since the person did not enter it."""
+
+    def clean(*given: Any) -> Any:
+        value: Any = getattr(form.instance, name, None)
+        return value.all() if form.instance._meta.get_field(name).many_to_many else value
+
+    form.fields[name].clean = clean
 
 
 def with_locked_fields(form: Any, locked: Mapping[str, forms.Field]) -> Any:
@@ -17,11 +33,8 @@ def with_locked_fields(form: Any, locked: Mapping[str, forms.Field]) -> Any:
     def initialise(self: Any, *args: Any, **kwargs: Any) -> None:
         form.__init__(self, *args, **kwargs)
         for name in locked.keys() & self.fields.keys():
-            field = self.fields[name]
-            field.disabled, field.required = True, False
+            lock(self, name)
             self.initial[name] = self.instance._meta.get_field(name).value_from_object(self.instance)
-            # Skip validation: the user could not correct a stored value that the field refuses.
-            field.clean = lambda *given, name=name: getattr(self.instance, name, None)
 
     subclass = type(form)(form.__name__, (form,), {"__init__": initialise})
     subclass.base_fields = {**subclass.base_fields, **locked}
