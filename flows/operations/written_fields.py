@@ -6,7 +6,7 @@ from typing import Any
 
 from django.db.models import Field, Model
 
-from flows.language.graph import HumanTask, Notify
+from flows.language.graph import HumanTask
 from flows.models import ProcessDefinition
 from flows.models.definitions import graph_of
 from flows.registry import registry
@@ -26,13 +26,11 @@ def when_changing(model: type[Model], *, with_tasks: bool = False) -> list[str]:
         return []
     written = set(_declared(model))
     for digest in ProcessDefinition.objects.current().values_list("digest", flat=True):
-        for step in graph_of(digest).steps.values():
-            if setter := getattr(step, "setter", None):
-                written.update(setter.values)
-            if isinstance(step, Notify) and step.outcome:
-                written.add(step.outcome)
-            if with_tasks and isinstance(step, HumanTask) and step.form:
-                written.update(step.form.editable)
+        process = graph_of(digest)
+        written.update(field for step in process.steps.values() for field in step.written_fields)
+        if with_tasks:
+            forms = (task.form for task in process.steps_of(HumanTask).values())
+            written.update(field for form in forms if form for field in form.editable)
     return [field.name for field in model._meta.concrete_fields if field in written]
 
 
