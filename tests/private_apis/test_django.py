@@ -153,9 +153,8 @@ def test_complex_filter_takes_either_form_of_limit_choices_to():
 
 def test_every_expression_has_resolve_expression():
     """flows/records/tracking.py, flows/registry.py, flows/engine/attempts/step.py"""
-    default = Document._meta.get_field("net").clone()
-    default.db_default, default.default = 1, models.NOT_PROVIDED
-    assert all(hasattr(value, "resolve_expression") for value in (F("a"), F("a") + 1, Value(1), default.get_default()))
+    default = models.IntegerField(db_default=1).get_default()
+    assert all(hasattr(value, "resolve_expression") for value in (F("a"), F("a") + 1, Value(1), default))
 
 
 def test_flatchoices_lists_the_choices_without_their_groups():
@@ -176,7 +175,7 @@ def test_empty_strings_allowed_is_true_for_text_fields_only():
 
 
 def test_field_has_default_and_has_db_default():
-    """flows/admin/record_flows.py"""
+    """flows/operations/written_fields.py"""
     fields = [models.IntegerField(), models.IntegerField(default=0), models.IntegerField(db_default=0)]
     assert [(f.has_default(), f.has_db_default()) for f in fields] == [(False, False), (True, False), (False, True)]
 
