@@ -13,7 +13,7 @@ from django.conf import settings
 from django.core.exceptions import ValidationError
 from django.db import models
 from django.db.models.enums import ChoicesType
-from django.utils import timezone
+from django.utils import timezone, translation
 
 from flows.language.document import Fractional, Whole, as_text
 from flows.language.graph import RowReference
@@ -30,8 +30,18 @@ def json_value(literal: Any) -> Any:
 
 
 def match_choice(field: Column, literal: Any) -> Any:
-    """Find a choice by its exact value, or else by value, enum name or label in any case. NO_CHOICE if none fits."""
-    text = as_text(literal)
+    """Find a choice by its exact value, or else by value, enum name or label in any case. NO_CHOICE if none fits.
+
+    Labels are read as the code writes them, and then in the site's language. The active language never counts.
+    """
+    for language in (None, settings.LANGUAGE_CODE):
+        with translation.override(language):
+            if (value := _match_choice(field, as_text(literal))) is not NO_CHOICE:
+                break
+    return value
+
+
+def _match_choice(field: Column, text: str) -> Any:
     choices = [(getattr(value, "value", value), str(title)) for value, title in field.flatchoices if value is not None]
     for value, _ in choices:
         if as_text(value) == text:

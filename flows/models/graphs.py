@@ -6,10 +6,13 @@ import hashlib
 from collections.abc import Callable
 from typing import Any
 
+from django.conf import settings
 from django.core.signals import setting_changed
 from django.dispatch import receiver
+from django.utils import translation
 
 from flows import language
+from flows.exceptions import DefinitionError
 from flows.language.graph import Defective, Process
 from flows.registry import registry
 
@@ -33,19 +36,24 @@ def graph(digest: str, stored: Callable[[], tuple[str, str]]) -> Process:
     if found is None:
         if len(_cache) >= _MOST_CACHED:
             _cache.clear()
-        found = _cache[key] = _load(*stored())
+        name, source = stored()
+        try:
+            # The graph is shared, so what it says of its defects must not be in the language of one request.
+            with translation.override(settings.LANGUAGE_CODE):
+                found = _cache[key] = language.load(source)
+        except DefinitionError as error:
+            found = _cache[key] = _unreadable(name, source, error)
+        except Exception as error:
+            # Not cached, since it may pass: the function that gives a field's choices may have failed.
+            found = _unreadable(name, source, error)
     return found
 
 
-def _load(name: str, source: str) -> Process:
-    """Compile a stored definition. One that cannot be read becomes a process whose only step stalls."""
-    try:
-        return language.load(source)
-    except Exception as error:
-        # Not raised: the user's save must still succeed, and an operator must see the problem as an incident.
-        reason = f"The stored definition of {name} can no longer be read: {error}"
-        step = Defective(name="start", line=1, reason=reason)
-        return Process(name=name, source=source, steps={step.name: step}, defect=reason)
+def _unreadable(name: str, source: str, error: Exception) -> Process:
+    """Return a process whose only step stalls. The user's save must succeed, and an operator must see an incident."""
+    reason = f"The stored definition of {name} can no longer be read: {error}"
+    step = Defective(name="start", line=1, reason=reason)
+    return Process(name=name, source=source, steps={step.name: step}, defect=reason)
 
 
 @receiver(setting_changed)
