@@ -10,7 +10,8 @@ SECRET_KEY = "only for tests"
 ALLOWED_HOSTS = ["testserver", "localhost", "127.0.0.1"]
 ROOT_URLCONF = "tests.urls"
 STATIC_URL = "static/"
-TIME_ZONE = "Europe/Berlin"
+# Not UTC, and with no summer time, so that a day lasts 24 hours whenever the tests are run.
+TIME_ZONE = "Africa/Lagos"
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
 

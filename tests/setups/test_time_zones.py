@@ -39,7 +39,7 @@ def odd_day(request):
 
 @pytest.fixture(autouse=True)
 def _naive(settings, db):
-    settings.USE_TZ = False
+    settings.USE_TZ, settings.TIME_ZONE = False, ZONE.key
 
 
 def assert_ends_at(instance, moment):
@@ -98,7 +98,7 @@ def test_a_cluster_runs_without_time_zone_support(log):
     publish_billing()
     for number in range(4):
         Invoice.objects.create(number=number, urgent=number == 0)
-    with cluster(log, USE_TZ=False):
+    with cluster(log, USE_TZ=False, TIME_ZONE=ZONE.key):
         audit(4)
     stamps = [*Invoice.objects.values_list("sent_at"), *ProcessInstance.objects.values_list("started_at", "ended_at")]
     assert all(stamp.tzinfo is None and abs(instant(stamp) - now()) < MARGIN for row in stamps for stamp in row)
