@@ -1,4 +1,4 @@
-"""System checks. Each names a mistake and its fix, and only the one tagged `database` makes a query."""
+"""System checks. Each names a mistake and its fix, and only those tagged `database` make queries."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import Any
 
 from django.core.checks import CheckMessage, Tags, register
 
-from flows.checks import databases, definitions, options, registrations, site
+from flows.checks import databases, definitions, options, privileges, registrations, site
 
 #: The tag of the checks that read only the settings and the registrations.
 SETUP = "flows_setup"
@@ -26,6 +26,7 @@ for _find in (
     options.mistakes,
     databases.configured,
     databases.routed,
+    databases.tenants,
     registrations.delegates,
     registrations.gates,
     registrations.lifecycles,
@@ -33,3 +34,4 @@ for _find in (
     _register(_find, SETUP)
 _register(definitions.shipped_files)
 register(databases.server_isolation, "flows", Tags.database)
+register(privileges.missing, "flows", Tags.database)

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from django.apps import apps
+from django.conf import settings
 from django.core.checks import CheckMessage, Error, Warning
 from django.db import router
 
@@ -68,6 +69,27 @@ def routed() -> Iterator[CheckMessage]:
                 obj=model,
                 id="flows.E007",
             )
+
+
+def tenants() -> Iterator[CheckMessage]:
+    """Refuse a copy of the tables for each of django-tenants' schemas. Apps that are only shared work."""
+    if not hasattr(connection(), "set_tenant"):
+        return
+    listed = {"TENANT_APPS": getattr(settings, "TENANT_APPS", ())}
+    if getattr(settings, "HAS_MULTI_TYPE_TENANTS", False):
+        kinds, public = getattr(settings, "TENANT_TYPES", {}), getattr(settings, "PUBLIC_SCHEMA_NAME", "public")
+        listed = {f'TENANT_TYPES["{kind}"]': given["APPS"] for kind, given in kinds.items() if kind != public}
+    needed = {"flows", "django_q", *(registration.model._meta.app_label for registration in registry.models.values())}
+    for app in apps.get_app_configs():
+        spellings = {app.name, f"{type(app).__module__}.{type(app).__name__}"}
+        for setting, names in listed.items():
+            if app.label in needed and spellings & set(names):
+                yield Error(
+                    f"{setting} gives each tenant its own tables for {app.name}. Workers see only the public schema,"
+                    " so a tenant's flows would never run.",
+                    hint="List flows, django_q and the apps of registered models among the shared apps only.",
+                    id="flows.E015",
+                )
 
 
 def _too_isolated(hint: str) -> CheckMessage:

@@ -23,8 +23,9 @@ from tests.support import postgres_only
 ROOT = Path(__file__).parents[2]
 
 
-def found(**given):
-    return [f"{message.id} {message.msg} {message.hint}" for message in checks.run_checks(tags=["flows"], **given)]
+def found(databases=()):
+    messages = checks.run_checks(tags=["flows"], databases=databases)
+    return [f"{message.id} {message.msg} {message.hint}" for message in messages]
 
 
 def assert_reported(*words):
