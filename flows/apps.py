@@ -38,8 +38,12 @@ def _after_migrate(using: str, verbosity: int = 1, stdout: Any = None, **kwargs:
 
     def is_migrated_here(model: str) -> bool:
         app_label = model.partition(".")[0]
-        is_here = router.db_for_write(apps.get_model(model)) == using
-        return is_here and not executor.migration_plan(executor.loader.graph.leaf_nodes(app_label))
+        if router.db_for_write(apps.get_model(model)) != using:
+            return False
+        if not any(app == app_label for app, _name in executor.loader.applied_migrations):
+            # A test database with `MIGRATE: False` has its tables, and no record of any migration.
+            return apps.get_model(model)._meta.db_table in connections[using].introspection.table_names()
+        return not executor.migration_plan(executor.loader.graph.leaf_nodes(app_label))
 
     if is_migrated_here("django_q.Schedule"):
         sweep.install()

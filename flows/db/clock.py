@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -21,6 +22,8 @@ _skipped = 0.0
 
 def now() -> float:
     """Return the time, counted on from the last reading. It may trail the database by one reply, and never leads it."""
+    if _is_set_by_a_test():
+        return time.time() + _skipped
     if time.monotonic() - _read_at > _TRUSTED_SECONDS:
         read()
     return time.monotonic() + _offset + _skipped
@@ -29,6 +32,8 @@ def now() -> float:
 def read() -> None:
     """Read the database's clock, and store its offset from this process's monotonic clock."""
     global _read_at, _offset
+    if _is_set_by_a_test():
+        return
     database = connection()
     if database.vendor == "postgresql":
         with database.cursor() as cursor:
@@ -36,8 +41,16 @@ def read() -> None:
             reading = cursor.fetchone()[0]
     else:
         reading = time.time()
-    _read_at = time.monotonic()
-    _offset = reading - _read_at
+    # The offset comes first, as another thread uses it as soon as it sees a recent reading.
+    read_at = time.monotonic()
+    _offset, _read_at = reading - read_at, read_at
+
+
+def _is_set_by_a_test() -> bool:
+    """Whether freezegun or time-machine is at work. Their time then counts, and no reading may outlast it."""
+    if (machine := sys.modules.get("time_machine")) and machine.escape_hatch.is_travelling():
+        return True
+    return getattr(time.time, "__module__", None) == "freezegun.api"
 
 
 def moment(instant: float | None = None) -> datetime:

@@ -9,3 +9,7 @@ def test_a_custom_user_model_and_a_registered_child_of_a_registered_parent():
 
 def test_routers_with_flows_on_a_second_database_and_a_lagging_replica():
     run_cases("routed")
+
+
+def test_a_test_database_that_is_made_without_migrations():
+    run_cases("unmigrated")

@@ -1,0 +1,1 @@
+"""A site whose test database is made without migrations."""
