@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from typing import Any, TypeVar, overload
@@ -17,15 +17,32 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 Gate = Callable[[Any], object]
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
-class Registration:
-    """A model that flows may trigger on and write."""
+#: The options that a child takes from its parent only if both have the same status field.
+_STATUS_OPTIONS = ("lifecycle", "set_status")
+
+
+@dataclass(frozen=True)
+class Declaration:
+    """One call of `register`: the class that it named, and the options that it gave."""
 
     model: type[Model]
-    status: Field[Any, Any] | None
-    owned: tuple[Field[Any, Any], ...]
-    lifecycle: Mapping[Any, tuple[Any, ...]] | None
-    document: Callable[[Any], Any] | None
+    options: Mapping[str, Any]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Registration:
+    """A table that flows may trigger on and write. Each child of a registered model has one too."""
+
+    model: type[Model]
+    #: Empty for a child that only inherits. Where two give one option, the later counts and a system check objects.
+    declarations: tuple[Declaration, ...]
+    #: The labels of its children's tables, at any depth.
+    descendants: tuple[str, ...]
+    status: Field[Any, Any] | None = None
+    owned: tuple[Field[Any, Any], ...] = ()
+    lifecycle: Mapping[Any, tuple[Any, ...]] | None = None
+    set_status: Callable[[Any, Any], object] | None = None
+    document: Callable[[Any], Any] | None = None
 
     @cached_property
     def label(self) -> str:
@@ -40,9 +57,10 @@ class Registration:
         return None if key is None or hasattr(key, "resolve_expression") else key_text(self.model, key)
 
     @cached_property
-    def protected(self) -> tuple[str, ...]:
-        """The attribute names of the fields whose stored value a stale copy's save() keeps."""
-        return tuple(dict.fromkeys(field.attname for field in (self.status, *self.owned) if field))
+    def loaded_as(self) -> type[Model]:
+        """The class of its records: the proxy, if the table was registered through one proxy and no other class."""
+        named = {declaration.model for declaration in self.declarations}
+        return named.pop() if len(named) == 1 else self.model
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,36 +84,59 @@ class Registry:
     #: Grows with each registration, so that graphs bound to older registrations are not reused.
     revision: int = 0
 
-    def add_model(
-        self,
-        model: type[Model],
-        status: str | None,
-        owned: Iterable[str],
-        lifecycle: Mapping[Any, Iterable[Any]] | None,
-        document: Callable[[Any], Any] | None,
-    ) -> Registration:
+    def add_model(self, model: type[Model], **given: Any) -> None:
+        """Take in a call of `register`. It adds to any earlier one for the same table."""
         if model._meta.abstract or model._meta.is_composite_pk:
             raise ImproperlyConfigured(f"flows.register({model.__name__}): it needs a table with a one-column key.")
-        if lifecycle is not None and status is None:
-            raise ImproperlyConfigured(f"flows.register({model.__name__}): a lifecycle needs status= too.")
-        registration = Registration(
-            model=concrete(model),
-            status=_column(model, status) if status else None,
-            owned=tuple(_column(model, name) for name in _as_tuple(owned)),
-            lifecycle=None if lifecycle is None else {old: _as_tuple(new) for old, new in lifecycle.items()},
-            document=document,
-        )
-        self.models[registration.label] = registration
+        options = {name: value for name, value in given.items() if value is not None}
+        earlier = self.registration_of(model)
+        for name in options.keys() & _STATUS_OPTIONS:
+            if "status" not in options and not (earlier and earlier.status):
+                raise ImproperlyConfigured(f"flows.register({model.__name__}): {name}= needs status= too.")
+        if not callable(options.get("set_status", callable)):
+            raise ImproperlyConfigured(f"flows.register({model.__name__}): set_status= takes a function.")
+        options["owned"] = tuple(_column(model, name) for name in _as_tuple(options.get("owned", ())))
+        if "status" in options:
+            options["status"] = _column(model, options["status"])
+        if "lifecycle" in options:
+            options["lifecycle"] = {old: _as_tuple(new) for old, new in options["lifecycle"].items()}
+        self.resolve(Declaration(model, options))
+
+    def resolve(self, *added: Declaration) -> None:
+        """Work out every table's registration from the declarations, in whatever order those were made."""
+        declarations = [*(each for table in self.models.values() for each in table.declarations), *added]
+        declared = [concrete(declaration.model) for declaration in declarations]
+        for table in dict.fromkeys(each for model in declared for each in (model, *_children(model))):
+            options: dict[str, Any] = {}
+            for ancestor in reversed((table, *table._meta.get_parent_list())):
+                own = tuple(each for each in declarations if concrete(each.model) is ancestor)
+                for declaration in own:
+                    options = _overridden(options, declaration.options)
+            descendants = tuple(dict.fromkeys(child._meta.label_lower for child in _children(table)))
+            self.models[table._meta.label_lower] = Registration(
+                model=table, declarations=own, descendants=descendants, **options
+            )
         self.revision += 1
-        return registration
 
     def registration_of(self, model: type[Model]) -> Registration | None:
-        """The registration of the model itself, of the model it proxies, or of its nearest registered parent."""
+        """The registration of the model itself, or of the model that it proxies."""
         return next(iter(self.lineage_of(model)), None)
 
     def lineage_of(self, model: type[Model]) -> list[Registration]:
         """The registrations that a row of the model falls under: its own and its parents'."""
         return [self.models[label] for label in labels_of(model) if label in self.models]
+
+    def family_of(self, model: type[Model]) -> list[tuple[Registration, Registration]]:
+        """Pair each table that may hold a row of the model with the nearest one that certainly does.
+
+        The model's lineage comes first, each paired with itself. Its own and its parents' other children follow.
+        """
+        lineage = self.lineage_of(model)
+        family = {each: each for each in lineage}
+        for parent in lineage:
+            for label in parent.descendants:
+                family.setdefault(self.models[label], parent)
+        return list(family.items())
 
 
 registry = Registry()
@@ -110,6 +151,11 @@ def labels_of(model: type[Model]) -> tuple[str, ...]:
     """The labels of the model's table and of its parents' tables, nearest first."""
     table = concrete(model)
     return tuple(each._meta.label_lower for each in (table, *table._meta.get_parent_list()))
+
+
+def is_protected(column: Field[Any, Any]) -> bool:
+    """Whether the field refuses assignment, as django-fsm's does when only transitions may change it."""
+    return getattr(column, "protected", False) is True
 
 
 def gate(model: type[Model], *, status: Any) -> Callable[[Function], Function]:
@@ -147,6 +193,19 @@ def delegate(function: Any = None, /, *, name: str | None = None, atomic: bool =
 
 def source_of(function: Callable[..., Any]) -> str:
     return f"{function.__module__}.{getattr(function, '__qualname__', type(function).__name__)}"
+
+
+def _children(model: type[Model]) -> Iterator[type[Model]]:
+    for subclass in model.__subclasses__():
+        if not (subclass._meta.proxy or subclass._meta.abstract or subclass._meta.swapped):
+            yield subclass
+        yield from _children(subclass)
+
+
+def _overridden(options: dict[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    if given.get("status", options.get("status")) != options.get("status"):
+        options = {name: value for name, value in options.items() if name not in _STATUS_OPTIONS}
+    return {**options, **given, "owned": tuple(dict.fromkeys((*options.get("owned", ()), *given["owned"])))}
 
 
 def _as_tuple(values: Iterable[Any]) -> tuple[Any, ...]:

@@ -4,6 +4,7 @@ import textwrap
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import pytest
 from django.db import connection
@@ -35,6 +36,15 @@ def raises(error):
         raise error
 
     return function
+
+
+@contextmanager
+def receiving(signal, sender, receiver):
+    signal.connect(receiver, sender)
+    try:
+        yield
+    finally:
+        signal.disconnect(receiver, sender)
 
 
 def wait_until(condition, timeout=30):

@@ -28,6 +28,7 @@ for _find in (
     databases.routed,
     databases.tenants,
     registrations.delegates,
+    registrations.repeats,
     registrations.gates,
     registrations.lifecycles,
 ):

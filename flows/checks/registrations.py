@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from itertools import combinations
 from typing import Any
 
 from django.core.checks import CheckMessage, Error
@@ -22,13 +23,27 @@ def delegates() -> Iterator[CheckMessage]:
         )
 
 
+def repeats() -> Iterator[CheckMessage]:
+    for registration in registry.models.values():
+        for earlier, later in combinations(registration.declarations, 2):
+            for option in sorted(earlier.options.keys() & later.options.keys() - {"owned"}):
+                if earlier.options[option] != later.options[option]:
+                    yield Error(
+                        f"flows.register({earlier.model.__name__}) and flows.register({later.model.__name__}) are for"
+                        f" the same table, and differ in {option}=.",
+                        hint=f"A model and its proxies share one registration. Give {option}= once.",
+                        obj=registration.model,
+                        id="flows.E019",
+                    )
+
+
 def gates() -> Iterator[CheckMessage]:
     for label, guards in registry.gates.items():
         registration = registry.models.get(label)
         for status, gate in guards:
             if registration is None:
                 reason = f"{label} is not registered"
-                hint = "Register it with flows.register(), or put the gate on the parent model that is registered."
+                hint = "Register it with flows.register()."
             elif registration.status is None:
                 reason = f"{label} is registered with no status"
                 hint = "Name its status field in flows.register(..., status=...)."
@@ -41,7 +56,7 @@ def gates() -> Iterator[CheckMessage]:
 
 def lifecycles() -> Iterator[CheckMessage]:
     for registration in registry.models.values():
-        if registration.status is None or registration.lifecycle is None:
+        if registration.status is None or registration.lifecycle is None or not registration.declarations:
             continue
         for status in dict.fromkeys(each for old, new in registration.lifecycle.items() for each in (old, *new)):
             if hint := _misfit(registration.status, status):

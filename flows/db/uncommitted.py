@@ -1,52 +1,94 @@
-"""Tells whether something done inside a transaction has since been rolled back."""
+"""Tells whether something done inside a transaction has since been rolled back.
+
+Django has no rollback hook, so this wraps the public methods with which a connection ends a transaction or a savepoint.
+"""
 
 from __future__ import annotations
 
-import weakref
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-from django.db import transaction
 from django.db.backends.base.base import BaseDatabaseWrapper
 
-from flows.db.primary import alias
+from flows.db.primary import connection
+
+_LOG = "flows_uncommitted"
 
 
 class Uncommitted:
-    """Marks a point in a transaction, and knows whether that has been rolled back.
-
-    Django has no rollback hook. But a rollback drops its commit callbacks, and a weak reference sees that.
-    """
-
-    _callback: weakref.ref[Any] | None = None
+    """Stands for what has just been written on this connection."""
 
     def __init__(self) -> None:
-        self.committed = False
-        commit = _Callback(self)
-        self._callback = weakref.ref(commit)
-        transaction.on_commit(commit, using=alias())
-
-    @property
-    def is_rolled_back(self) -> bool:
-        return not self.committed and (self._callback is None or self._callback() is None)
+        database = connection()
+        self.is_rolled_back = False
+        self.committed = database.autocommit and not database.in_atomic_block
+        if not self.committed:
+            (vars(database).get(_LOG) or _Log(database)).writes.append(self)
 
     def __getstate__(self) -> dict[str, bool]:
-        return {"committed": not self.is_rolled_back}
+        """A copy hears nothing more of the transaction, and so assumes that it commits."""
+        return {"committed": not self.is_rolled_back, "is_rolled_back": self.is_rolled_back}
 
 
-class _Callback:
-    def __init__(self, write: Uncommitted) -> None:
-        self._write = write
+class _Log:
+    """The writes of one connection's open transaction, oldest first."""
 
-    def __call__(self) -> None:
-        self._write.committed = True
+    def __init__(self, database: BaseDatabaseWrapper) -> None:
+        self.writes: list[Uncommitted] = []
+        #: How many writes came before each savepoint. One that is missing is older than every write.
+        self._savepoints: dict[str | None, int] = {}
+        vars(database)[_LOG] = self
+        for name, around in (
+            ("commit", self._commit),
+            ("rollback", self._abandon),
+            ("close", self._abandon),
+            ("savepoint", self._savepoint),
+            ("savepoint_commit", self._savepoint_commit),
+            ("savepoint_rollback", self._savepoint_rollback),
+        ):
+            setattr(database, name, partial(around, getattr(database, name)))
+
+    def settle(self) -> None:
+        for write in self.writes:
+            write.committed = True
+        self.writes, self._savepoints = [], {}
+
+    def _commit(self, commit: Callable[[], None]) -> None:
+        commit()
+        self.settle()
+
+    def _abandon(self, end: Callable[[], None]) -> None:
+        self._undo(0)
+        self._savepoints = {}
+        end()
+
+    def _savepoint(self, make: Callable[[], Any]) -> Any:
+        sid = make()
+        if self.writes:
+            self._savepoints[sid] = len(self.writes)
+        return sid
+
+    def _savepoint_commit(self, release: Callable[[str], None], sid: str) -> None:
+        release(sid)
+        self._savepoints.pop(sid, None)
+
+    def _savepoint_rollback(self, roll_back: Callable[[str], None], sid: str) -> None:
+        roll_back(sid)
+        self._undo(self._savepoints.get(sid, 0))
+
+    def _undo(self, kept: int) -> None:
+        for write in self.writes[kept:]:
+            write.is_rolled_back = True
+        del self.writes[kept:]
 
 
 def are_alone(database: BaseDatabaseWrapper) -> bool:
-    """Whether the only commit callbacks waiting are those of Uncommitted markers."""
-    return all(type(callback) is _Callback for _, callback, _ in database.run_on_commit)
+    """Whether no callback waits for the commit."""
+    return not database.run_on_commit
 
 
 def settle(database: BaseDatabaseWrapper) -> None:
-    """Run the commit callbacks after a COMMIT that was sent without Django."""
-    while database.run_on_commit:
-        database.run_on_commit.pop()[1]()
+    """Record a commit that was sent without Django."""
+    if log := vars(database).get(_LOG):
+        log.settle()

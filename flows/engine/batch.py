@@ -20,7 +20,7 @@ from flows.engine.steps import waits
 from flows.language.graph import Process
 from flows.models import ProcessInstance, Token
 from flows.models.definitions import graph_of
-from flows.records import snapshots
+from flows.records import saving, snapshots
 from flows.records.events import RecordEvent
 from flows.registry import registry
 
@@ -38,6 +38,10 @@ class Batch(BatchContext):
 
     def lock(self, ids: Collection[int], *, with_records: bool) -> list[Run]:
         """Lock and load these instances with all their tokens, waiting for the locks if need be."""
+        if (write := saving.current()) and (shared := {pk: write.runs[pk] for pk in ids if pk in write.runs}):
+            # A receiver of a flow's write has come back to the engine. The writer's batch will save these runs.
+            self.runs |= shared
+            return [*shared.values(), *self.lock([pk for pk in ids if pk not in shared], with_records=with_records)]
         if not ids:
             return []
         if with_records:
@@ -94,6 +98,8 @@ class Batch(BatchContext):
         old_tokens: list[Token] = []
         new_tokens: list[Token] = []
         for pk, run in self.runs.items():
+            if run.batch is not self:
+                continue
             run.derive_state()
             if run.contents_changed:
                 with_new_contents.append(run.instance)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from functools import cached_property
+from typing import Any
 
 from flows.db import clock
 from flows.engine.calls.admission import Admission
@@ -25,7 +26,12 @@ class BatchContext:
         self.topics: Mapping[str, float] = {}
         self.rows = Rows(wait=not in_worker)
         self.pending = PendingWrites(self.now, actor)
+        #: Its runs, by instance id.
+        self.runs: dict[int, Any] = {}
         self.claims: list[Claim] = []
+        #: When it first wrote through a model's save(), and the last error that a savepoint kept to one such write.
+        self.saving_since: float | None = None
+        self.confined: Exception | None = None
         #: The events that its writes to users' rows raise.
         self.record_events: list[RecordEvent] = []
         #: The ids of the tokens to delete.

@@ -7,9 +7,10 @@ from dataclasses import replace
 
 from django.db import Error as DatabaseError
 
-from flows.db.primary import connection
+import errorcodes
+from flows.db.primary import connection, is_lock_timeout
 from flows.engine import cancelling
-from flows.engine.calls import failures
+from flows.engine.calls import failures, retries
 from flows.engine.run import Run
 from flows.engine.steps import calls, reports
 from flows.engine.steps.handlers import HANDLERS
@@ -33,6 +34,7 @@ def execute(run: Run, tokens: Iterable[Token] = (), *, one_step: bool = False) -
         if not is_due or not run.has(token):
             continue
         try:
+            run.record = run.batch.rows.catch_up(run.record)
             if not cancelling.abort_if_due(run):
                 _take_step(run, token)
                 if run.process.abort_on and run.tokens:
@@ -41,12 +43,26 @@ def execute(run: Run, tokens: Iterable[Token] = (), *, one_step: bool = False) -
         except RowLocked:
             run.defer(token)
         except Exception as error:
-            broke_transaction = isinstance(error, DatabaseError) or connection().needs_rollback
+            is_confined = error is run.batch.confined
+            broke_transaction = (isinstance(error, DatabaseError) and not is_confined) or connection().needs_rollback
             if broke_transaction or (is_refusal(error) and not run.batch.in_worker):
                 raise
-            stall(run, token, error)
+            if run.has(token):
+                (put_off_or_stall if is_confined else stall)(run, token, error)
         if one_step:
             return
+
+
+def put_off_or_stall(run: Run, token: Token, error: Exception) -> None:
+    """Take the step again later if it met a lock or a conflict, and otherwise stall it."""
+    conflicts = token.data.get("conflicts", 0) + 1
+    if is_lock_timeout(error):
+        run.defer(token)
+    elif errorcodes.is_conflict(error) and conflicts < retries.MOST_CONFLICTS:
+        token.keep({"conflicts": conflicts})
+        run.defer(token)
+    else:
+        stall(run, token, error)
 
 
 def stall(run: Run, token: Token, error: BaseException) -> None:

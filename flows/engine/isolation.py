@@ -8,9 +8,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from typing import NamedTuple
 
-import errorcodes
 from flows.db import clock
-from flows.db.primary import is_lock_timeout
 from flows.engine import batch_transaction, interpreter
 from flows.engine.batch import Batch
 from flows.engine.calls import retries
@@ -90,14 +88,7 @@ def _handle_failure(mark: _Mark, error: Exception) -> None:
     # Giving up on the instance's lock would leave the mark, to be counted as a death.
     with batch_transaction.transaction(batch, lock_wait=0):
         for run, token in _unmark(batch, mark):
-            conflicts = token.data.get("conflicts", 0) + 1
-            if is_lock_timeout(error):
-                run.defer(token)
-            elif errorcodes.is_conflict(error) and conflicts < retries.MOST_CONFLICTS:
-                token.keep({"conflicts": conflicts})
-                run.defer(token)
-            else:
-                interpreter.stall(run, token, error)
+            interpreter.put_off_or_stall(run, token, error)
 
 
 def _with_token(runs: list[Run], token_id: int) -> list[tuple[Run, Token]]:

@@ -7,11 +7,10 @@ from typing import Any
 
 from django.db.models import Model
 
-from flows import signals
 from flows.db import clock, starts
 from flows.db.primary import rows_of
+from flows.engine import receivers
 from flows.language.graph import Process
-from flows.models import Token
 from flows.records import tracking
 
 LONGEST_KEY = 255
@@ -33,7 +32,7 @@ def create(
     ids = starts.insert(common, each, first_step=process.first, now=now, if_current=if_current)
     if not ids:
         return []
-    signals.work_due.send(Token, at=now)
+    receivers.announce(ids, now)
     return [{**common, **started, **own, "id": pk} for own, pk in zip(each, ids, strict=True)]
 
 

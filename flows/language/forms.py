@@ -86,7 +86,7 @@ def _bind(form: Checked[FormKeys], record: Registration | None) -> Form:
 
 @tolerant
 def _editable(record: Registration, name: str, location: Location) -> Column:
-    field = writable(find_column(record.model, name, location), location)
+    field = writable(find_column(record.model, name, location), location, record)
     if field == record.status:
         raise location.refuse(
             f"{label(field)} is the status, which only the flow moves. Offer an action, and use a setter."

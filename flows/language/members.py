@@ -13,7 +13,7 @@ from django.db.models import Model
 from flows.language import maximums
 from flows.language.graph import Path
 from flows.language.problems import Location, listed, shown
-from flows.registry import Registration, concrete, registry
+from flows.registry import Registration, concrete, is_protected, registry
 
 Column: TypeAlias = "models.Field[Any, Any]"
 
@@ -98,8 +98,12 @@ def find_model(name: str, candidates: Iterable[type[Model]], location: Location,
 
 def find_registered(name: str, location: Location) -> Registration:
     missing = f"{shown(name)} is not a registered model: `flows.register`, in an app's flows.py, makes one."
-    model = find_model(name, (entry.model for entry in registry.models.values()), location, missing)
-    return registry.models[model._meta.label_lower]
+    registrations = registry.models.values()
+    declared = [each.model for each in registrations if each.declarations]
+    others = [model for each in registrations for model in (each.model, *(one.model for one in each.declarations))]
+    # A child or a proxy in another app must not make a registered model's name ambiguous.
+    candidates = declared if any(name == model.__name__ for model in declared) else dict.fromkeys(others)
+    return registry.models[concrete(find_model(name, candidates, location, missing))._meta.label_lower]
 
 
 def find_status(registration: Registration, location: Location) -> Column:
@@ -137,7 +141,13 @@ def find_date(model: type[Model], text: str, location: Location) -> Path:
     return path
 
 
-def writable(field: Column, location: Location) -> Column:
+def writable(field: Column, location: Location, target: Registration | None = None) -> Column:
+    """`target` is the registration through which a setter writes the field."""
+    if is_protected(field) and not (target and target.status == field and target.set_status):
+        location.refuse_new(
+            f"{label(field)} is protected, so only the model's own transitions may change it. Use a delegate, or "
+            "register it as the status with `set_status=`."
+        )
     if field.primary_key or getattr(field, "generated", False):
         what = "a primary key" if field.primary_key else "computed by the database"
         raise location.refuse(f"{label(field)} is {what}, which a flow never writes. Name another field.")

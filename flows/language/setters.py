@@ -89,6 +89,8 @@ def _write(
     else:
         _refuse_placeholders(str(literal), value_location)
         value = field_value(field, literal, value_location)
+    if getattr(field, "auto_now", False) and value is not Computed.NOW:
+        location.refuse_new(f"every save sets {label(field)} to the time, through `auto_now`. Name another field.")
     if field == target.status:
         _check_lifecycle(target, value, value_location)
     return Setter(hop=hop, target=target, values={field: value})
@@ -104,7 +106,7 @@ def _target(record: Registration, name: str, location: Location) -> tuple[Column
         raise location.refuse(
             f"a flow writes only registered models, and `{model}` is not one. Add `flows.register({model})`."
         )
-    return hops[0] if hops else None, target, writable(field, location)
+    return hops[0] if hops else None, target, writable(field, location, target)
 
 
 def _empty(field: Column, target: Registration, location: Location) -> str | None:

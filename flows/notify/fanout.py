@@ -20,9 +20,9 @@ from flows.language.graph import Event, FanOut, Notify
 from flows.models import HistoryEntry
 from flows.models.graphs import digest_of
 from flows.notify.mail import Mailer
-from flows.records.events import RecordEvent
-from flows.records.rows import Rows
-from flows.registry import registry
+from flows.records import events, writes
+from flows.records.rows import Changes, Rows
+from flows.registry import concrete
 from flows.state import Report
 
 _CHUNK = 200
@@ -50,13 +50,22 @@ def send(claim: Claim, call: Notify) -> Report:
             with atomic() if call.outcome or failure else nullcontext():
                 if call.outcome:
                     stamp = f"failed: {failure.message}" if failure else outcome
-                    rows.change(row, {call.outcome: failures.cut(stamp, call.outcome.max_length)})
-                    rows.flush()
+                    _write(claim, row, {call.outcome: failures.cut(stamp, call.outcome.max_length)})
                 if failure:
                     _tell_of(claim, row, failure, note=counts["failed"] <= _MOST_NOTED)
                 if not claims.renew(claim, data=data | {"counts": counts, "after": key_of(row)}):
                     raise claims.lost(claim)
     return {"note": ", ".join(f"{count} {outcome}" for outcome, count in counts.items())}
+
+
+def _write(claim: Claim, row: Model, changes: Changes) -> None:
+    """Write the outcome. A model's own save() needs the row locked and read again, and an UPDATE does not."""
+    rows = Rows()
+    stored = rows.lock_one(concrete(type(row)), key_of(row)) if writes.needs_save(type(row), changes) else row
+    if stored is not None:
+        written = writes.write(rows, stored, changes, origin=claim.instance.pk)
+        rows.flush()
+        dispatch(written.events)
 
 
 def _remaining(claim: Claim, fan_out: FanOut, after: Any) -> Iterator[tuple[Rows, Model]]:
@@ -90,5 +99,4 @@ def _tell_of(claim: Claim, row: Model, failure: Failure, *, note: bool) -> None:
             code=failure.code,
             message=f"The message for {row._meta.object_name} {row.pk} failed: {failure.message}",
         )
-    if source := registry.registration_of(type(row)):
-        dispatch([RecordEvent(source=source, key=key_of(row), kinds=frozenset({Event.NOTIFY_FAILED}))])
+    dispatch(events.of_write(row, frozenset({Event.NOTIFY_FAILED})))

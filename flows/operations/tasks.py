@@ -19,7 +19,6 @@ from flows.models import Token, UserTask
 from flows.models.history import Kind
 from flows.operations.base import actor_of, batch_by
 from flows.records import entries
-from flows.records.events import RecordEvent
 from flows.state import TokenState
 
 _UPDATE = frozenset({Event.UPDATE})
@@ -51,7 +50,9 @@ def complete_task(
             run.remember({"action": action})
             run.remember({"kept": []})
             token.steps_since_wait = 0
-            run.go_on(token, Kind.COMPLETED, actor=actor_of(user), message=": ".join(filter(None, [action, said])))
+            # A receiver may have cancelled the instance.
+            if run.has(token):
+                run.go_on(token, Kind.COMPLETED, actor=actor_of(user), message=": ".join(filter(None, [action, said])))
             stored.state, stored.action = UserTask.State.COMPLETED, action or ""
             stored.completed_by, stored.closed_at = user, batch.pending.moment
             stored.save()
@@ -127,7 +128,7 @@ def _checked_action(step: HumanTask, action: str | None) -> str | None:
 def _edit(run: Run, step: HumanTask, values: Mapping[str, Any]) -> None:
     """Validate the form's values, and write those that changed to the record."""
     editable = {_plain(name): f for f in (step.form.editable if step.form else ()) for name in (f.name, f.attname)}
-    record, registration = run.record, run.process.record
+    record = run.record
     changes, errors = {}, {}
     for name, value in values.items():
         try:
@@ -139,10 +140,8 @@ def _edit(run: Run, step: HumanTask, values: Mapping[str, Any]) -> None:
             errors[name[:100].encode(errors="replace").decode()] = error.messages
     if errors:
         raise InvalidValues(errors)
-    if changes and record is not None and registration:
-        writes.write(run.batch, run.instance, record, changes)
-        key = run.instance.record_key
-        run.batch.record_events.append(RecordEvent(source=registration, key=key, kinds=_UPDATE, origin=run.instance.pk))
+    if changes and record is not None:
+        writes.write(run.batch, run.instance, record, changes, _UPDATE)
 
 
 def _plain(name: str) -> str:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Mapping
 from contextlib import AbstractContextManager, nullcontext
-from functools import cache
 from typing import Any
 
 from django.core.exceptions import ValidationError
@@ -15,7 +14,8 @@ from flows.db.primary import connection, rows_of
 from flows.exceptions import MissingRow
 from flows.keys import key_of, key_text
 from flows.language.graph import Path
-from flows.registry import concrete
+from flows.records import managers, stale, tracking
+from flows.registry import concrete, labels_of
 
 Changes = Mapping["Field[Any, Any]", Any]
 
@@ -32,6 +32,10 @@ class Rows:
         self._related: dict[tuple[Any, Any, Any], Model | None] = {}
         self._answers: dict[Hashable, Any] = {}
         self._changes: dict[int, tuple[Model, dict[Any, Any]]] = {}
+        #: The `id()` of each row in memory that users' code may have written since it was read.
+        self._outdated: set[int] = set()
+        #: Whether a write has gone through a model's save().
+        self.has_saved = False
 
     def add(self, row: Model) -> None:
         self._known[concrete(type(row))][key_of(row)] = row
@@ -48,9 +52,9 @@ class Rows:
         wanted = {key for key in keys if (model, key) not in self._locked}
         if wanted:
             # A full lock would collide with the one that inserting a child takes on its parent.
-            locking = rows_of(model).select_for_update(no_key=True, skip_locked=not self._wait)
-            for row in locking.filter(pk__in=wanted).order_by("pk"):
-                key = key_of(row)
+            locking = rows_of(managers.class_for(model)).select_for_update(no_key=True, skip_locked=not self._wait)
+            for row in managers.recast(locking.model, list(locking.filter(pk__in=wanted).order_by("pk"))):
+                key = key_text(model, getattr(row, model._meta.pk.attname))
                 known[key] = row
                 self._locked.add((model, key))
                 wanted.discard(key)
@@ -63,7 +67,7 @@ class Rows:
         found = self.lock(model, [key])
         if key not in found:
             raise RowLocked
-        return found[key]
+        return self.catch_up(found[key])
 
     def read(self, row: Model | None, path: Path) -> Any:
         for relation in path[:-1]:
@@ -80,7 +84,8 @@ class Rows:
         target, model = relation.target_field, concrete(relation.related_model)
         value = target.to_python(value)
         if (target, model, value) not in self._related:
-            peers = {getattr(peer, relation.attname) for peer in self._known[type(row)].values()} | {value}
+            tables = [known for table, known in self._known.items() if isinstance(row, table)]
+            peers = {peer.__dict__.get(relation.attname) for known in tables for peer in known.values()} | {value}
             missing = [peer for peer in peers if peer is not None and (target, model, peer) not in self._related]
             self._related.update(dict.fromkeys((target, model, peer) for peer in missing))
             for found in rows_of(model).filter(**{f"{target.attname}__in": missing}).order_by():
@@ -88,7 +93,7 @@ class Rows:
                 self._related[target, model, getattr(found, target.attname)] = found
         related = self._related[target, model, value]
         # Locking it since may have brought in a newer copy.
-        return None if related is None else self._known[model][key_of(related)]
+        return None if related is None else self.catch_up(self._known[model][key_of(related)])
 
     def find(self, relation: Any, reference: Any) -> Any:
         """The value for a foreign key, from the related row's primary key or its `name` in any letter case."""
@@ -99,14 +104,48 @@ class Rows:
             self._answers[question] = look_up()
         return self._answers[question]
 
-    def change(self, row: Model, changes: Changes) -> None:
-        for field, value in changes.items():
-            setattr(row, field.attname, value)
-        forget_generated(row)
-        self._changes.setdefault(id(row), (row, {}))[1].update(changes)
+    def change(self, row: Model, changes: Changes, *, is_written: bool = False) -> None:
+        """Change a row in memory. Unless that `is_written` already, the next flush writes it."""
+        self.take(row, {field.attname: value for field, value in changes.items()})
+        if not is_written:
+            self._changes.setdefault(id(row), (row, {}))[1].update(changes)
+
+    def take(self, row: Model, values: Mapping[str, Any]) -> None:
+        """Set columns on the row, and on the objects that stand for it as a parent's or a child's."""
+        for each in (row, *self._relatives(row)):
+            held, columns = each.__dict__, tracking.columns(type(each))
+            for name, value in values.items():
+                if name in columns and (name not in held or held[name] is not value):
+                    tracking.put(each, name, value)
+            tracking.forget_generated(each)
+            tracking.mark_rewritten(each)
+
+    def outdate(self, is_written: Callable[[type[Model]], bool]) -> None:
+        """Have the rows of the models that users' code has written read again, each when it is next needed."""
+        for model, known in self._known.items():
+            if is_written(model):
+                self._outdated.update(map(id, known.values()))
+
+    def catch_up(self, row: Model | None) -> Model | None:
+        """Return the row, read again if it is outdated. None if it has been deleted."""
+        if row is None or id(row) not in self._outdated:
+            return row
+        stored = stale.read(type(row), row.pk, [name for name in tracking.columns(type(row)) if name in row.__dict__])
+        if stored is None:
+            return None
+        self._outdated.remove(id(row))
+        self.take(row, stored)
+        return row
+
+    def _relatives(self, row: Model) -> list[Model]:
+        if len(self._known) == 1:
+            return []
+        key, root = key_of(row), labels_of(type(row))[-1]
+        found = (known.get(key) for model, known in self._known.items() if labels_of(model)[-1] == root)
+        return [other for other in found if other is not None and other is not row]
 
     def flushing_before_queries(self) -> AbstractContextManager[None]:
-        """For users' code, which must see the writes so far. If it makes no query, they stay in their batch."""
+        """Let users' code see the writes so far. If it makes no query, they stay in their batch."""
 
         def flush_first(execute: Callable[..., Any], *query: Any) -> Any:
             self.flush()
@@ -121,28 +160,22 @@ class Rows:
             signature = repr([(field.attname, value) for field, value in changes.items()])
             alike.setdefault((type(row), signature), (changes, []))[1].append(row)
         self._changes = {}
-        for (model, _signature), (changes, rows) in alike.items():
-            stamps = auto_now_stamps(rows[0])
-            which = {"pk": rows[0].pk} if len(rows) == 1 else {"pk__in": [row.pk for row in rows]}
-            rows_of(model).filter(**which).update(**stamps | {field.attname: value for field, value in changes.items()})
-            for row in rows if stamps else ():
-                row.__dict__.update(stamps)
+        for changes, rows in alike.values():
+            self.update(rows, changes)
+
+    def update(self, rows: list[Model], changes: Changes) -> None:
+        """Write the same columns of rows of one class now, with their `auto_now` ones."""
+        stamps = auto_now_stamps(rows[0])
+        which = {"pk": rows[0].pk} if len(rows) == 1 else {"pk__in": [row.pk for row in rows]}
+        values = stamps | {field.attname: value for field, value in changes.items()}
+        rows_of(type(rows[0])).filter(**which).update(**values)
+        for row in rows if stamps else ():
+            row.__dict__.update(stamps)
 
 
 def auto_now_stamps(row: Model) -> dict[str, Any]:
     fields = row._meta.concrete_fields
     return {field.attname: field.pre_save(row, False) for field in fields if getattr(field, "auto_now", False)}
-
-
-def forget_generated(row: Model) -> None:
-    """After a write, the database's own columns are read again when they are next needed."""
-    for attname in _generated(type(row)):
-        row.__dict__.pop(attname, None)
-
-
-@cache
-def _generated(model: type[Model]) -> list[str]:
-    return [field.attname for field in model._meta.concrete_fields if field.generated]
 
 
 def _find(relation: Any, reference: Any) -> Any:

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from django.core.exceptions import ValidationError
-from django.db.models import Model
+from django.db.models import Field, Model
 
 from errorcodes import EngineError, is_conflict
+from flows.db.primary import rows_of
 from flows.exceptions import GateRefused, TransitionRefused, mark_as_refusal
 from flows.language.graph import RowReference
+from flows.records import tracking
 from flows.records.rows import Changes, Rows
 from flows.registry import Registration, registry
 
@@ -44,35 +47,85 @@ class Status:
         return any(map(self.is_, statuses))
 
 
-class Transition(NamedTuple):
+class Move(NamedTuple):
+    """A change of status that a write is about to make, under one registration's rules."""
+
     registration: Registration
+    #: The row, as an object of the registration's model or of a subclass.
+    row: Model
+    column: Field[Any, Any]
     old: Any
-    new: Any
 
 
-def write(rows: Rows, row: Model, changes: Changes) -> list[Transition]:
-    """Change a locked row, or refuse and change nothing. A child's row answers to its parents' rules too."""
-    moving = [
-        (registration, Status.of(rows, registration, row))
-        for registration in registry.lineage_of(type(row))
-        if (field := registration.status) and field in changes and changes[field] != getattr(row, field.attname)
-    ]
-    before = {field.attname: getattr(row, field.attname) for field in changes} if moving else {}
-    transitions = []
-    try:
-        for registration, old in moving:
+def columns_of(model: type[Model]) -> list[str]:
+    """The model's columns that are a status: to itself, to a parent or to a child."""
+    columns = tracking.columns(model)
+    names = (source.status.attname for source, _ in registry.family_of(model) if source.status)
+    return [name for name in dict.fromkeys(names) if name in columns]
+
+
+def values_of(row: Model) -> dict[str, Any]:
+    return {name: getattr(row, name) for name in columns_of(type(row))}
+
+
+def moved(row: Model, before: Mapping[str, Any]) -> list[str]:
+    return [name for name, old in before.items() if getattr(row, name) != old]
+
+
+def moves(row: Model, changes: Changes) -> list[Move]:
+    """The moves that the changes make. A row answers to the rules of every table that holds it, whatever its class."""
+    found = []
+    for registration, through in registry.family_of(type(row)):
+        column = registration.status
+        if column is None or column not in changes or changes[column] == (old := getattr(row, column.attname)):
+            continue
+        if subject := row if registration is through else _as_child(row, through, registration):
+            found.append(Move(registration, subject, column, old))
+    return found
+
+
+def check(rows: Rows, planned: Iterable[Move], changes: Changes) -> None:
+    """Raise if a lifecycle or a gate refuses. Gates see the new values, which are then taken back."""
+    for registration, row, _column, _old in planned:
+        if registration.lifecycle is None and registration.label not in registry.gates:
+            continue
+        old = Status.of(rows, registration, row)
+        before = {field.attname: getattr(row, field.attname) for field in changes}
+        try:
             for field, value in changes.items():
-                setattr(row, field.attname, value)
+                tracking.put(row, field.attname, value)
             new = Status.of(rows, registration, row)
             _check_lifecycle(registration, old, new)
             _pass_gates(rows, registration, row, new)
-            transitions.append(Transition(registration, old.value, new.value))
-    except BaseException:
-        for name, value in before.items():
-            setattr(row, name, value)
+        finally:
+            for name, value in before.items():
+                tracking.put(row, name, value)
+
+
+@contextmanager
+def refusals() -> Iterator[None]:
+    """Surround users' code that may refuse a write, with a ValidationError or an EngineError."""
+    try:
+        yield
+    except ValidationError as error:
+        raise GateRefused(" ".join(error.messages)) from error
+    except EngineError as error:
+        if not is_conflict(error):
+            mark_as_refusal(error)
         raise
-    rows.change(row, changes)
-    return transitions
+
+
+def _as_child(row: Model, parent: Registration, child: Registration) -> Model | None:
+    """The row as an object of the child, if it is one and the child has rules of its own."""
+    if not child.declarations and child.label not in registry.gates:
+        return None
+    link = parent.model._meta.pk.attname
+    found = rows_of(child.loaded_as).filter(**{link: getattr(row, link)}).order_by().first()
+    if found is not None:
+        # Earlier steps' writes may still be waiting in the batch.
+        shared = tracking.columns(parent.model).keys() & row.__dict__.keys()
+        found.__dict__.update((name, row.__dict__[name]) for name in shared)
+    return found
 
 
 def _check_lifecycle(registration: Registration, old: Status, new: Status) -> None:
@@ -88,14 +141,6 @@ def _check_lifecycle(registration: Registration, old: Status, new: Status) -> No
 
 def _pass_gates(rows: Rows, registration: Registration, row: Model, new: Status) -> None:
     for guarded, gate in registry.gates.get(registration.label, ()):
-        if not new.is_(guarded):
-            continue
-        try:
-            with rows.flushing_before_queries():
+        if new.is_(guarded):
+            with refusals(), rows.flushing_before_queries():
                 gate(row)
-        except ValidationError as error:
-            raise GateRefused(" ".join(error.messages)) from error
-        except EngineError as error:
-            if not is_conflict(error):
-                mark_as_refusal(error)
-            raise

@@ -1,86 +1,206 @@
-"""What a model object's columns held when it last matched the database, which shows what its holder changed.
-
-Every object of a registered model remembers its protected columns. One that is lent to a delegate remembers all.
-"""
+"""Remembers what a model object's columns held when it last matched the database, to tell what its holder changed."""
 
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterable
+import marshal
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
+from functools import cache
 from typing import Any
 from uuid import UUID
 
+from django.core.exceptions import ValidationError
 from django.core.files import File
-from django.db.models import Model
+from django.db import models
+from django.db.models import Field, Model
+from django.db.models.expressions import DatabaseDefault
 
+from flows.db.primary import alias
 from flows.db.uncommitted import Uncommitted
 
-_STORED, _UNDO, _TRACKS_ALL = "flows_stored", "flows_undo", "flows_lent"
+# Attributes of an object's `_state`, which Django copies and pickles with the object.
+_STORED, _UNDO, _LENT, _REWRITTEN = "flows_stored", "flows_undo", "flows_lent", "flows_rewritten"
+#: Stands for a value that only the database knows, such as an expression's result.
 _UNKNOWN = "\0unknown"
-_PLAIN = frozenset({type(None), str, int, bool, float, bytes, Decimal, UUID, date, datetime, time, timedelta})
+_IMMUTABLE = frozenset({type(None), str, int, bool, float, bytes, Decimal, UUID, date, datetime, time, timedelta})
+_SCALAR_FIELDS = (
+    *(models.BooleanField, models.IntegerField, models.FloatField, models.DecimalField, models.UUIDField),
+    *(models.CharField, models.TextField, models.FileField, models.GenericIPAddressField, models.ForeignKey),
+    *(models.DateField, models.TimeField, models.DurationField),
+)
 
 
 @dataclass(frozen=True)
 class _Undo:
+    """What to remember instead, should a write be rolled back."""
+
     write: Uncommitted
     before: dict[str, Any]
     earlier: _Undo | None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A pickled object leaves its transaction behind, and with it the chain, which may be long."""
+        # The chain may be long, and a pickled object has left its transaction behind.
         return _Undo, (self.write, self.before, None)
 
 
-def remember(row: Model, attnames: Iterable[str]) -> None:
-    # Replaced and never edited, as copies of the object share it.
-    vars(row._state)[_STORED] = _stored(row) | _values(row, attnames)
+@cache
+def columns(model: type[Model]) -> Mapping[str, Field[Any, Any]]:
+    """The fields that a save() writes, by attribute name."""
+    return {field.attname: field for field in model._meta.concrete_fields if not field.generated}
 
 
-def remember_written(row: Model, attnames: Iterable[str]) -> None:
+def attnames(model: type[Model], names: Collection[str] | None) -> list[str]:
+    """The columns that a list such as `update_fields` names. None names all."""
+    return [name for name, field in columns(model).items() if names is None or name in names or field.name in names]
+
+
+def remembering_loads(model: type[Model], load: Callable[..., Any], other: Callable[..., Any]) -> Callable[..., Any]:
+    """Make a `from_db` for the model that calls `load`, and for its subclasses calls `other`.
+
+    It runs for every row of every query, so it only keeps what it was given. `_stored` sorts that out when needed.
+    """
+    mutable = [
+        name
+        for name, field in columns(model).items()
+        if not isinstance(field, _SCALAR_FIELDS) or hasattr(field, "from_db_value")
+    ]
+    count = len(model._meta.concrete_fields)
+    positions = [(f.attname, i) for i, f in enumerate(model._meta.concrete_fields) if f.attname in mutable]
+
+    def from_db(cls: type[Model], db: str | None, field_names: Sequence[str], values: Sequence[Any], **kw: Any) -> Any:
+        if cls is not model:
+            return other(cls, db, field_names, values, **kw)
+        row = load(cls, db, field_names, values, **kw) if kw else load(cls, db, field_names, values)
+        state = row._state
+        state.flows_names = field_names
+        state.flows_values = values
+        if mutable:
+            # An edit in place would reach `values` too, so these are copied. marshal is the quickest way.
+            editable = {}
+            if len(values) == count:
+                for name, position in positions:
+                    editable[name] = values[position]
+            else:
+                editable = {name: value for name, value in zip(field_names, values, strict=True) if name in mutable}
+            try:
+                state.flows_copies = marshal.dumps(editable, 2)
+            except ValueError:
+                state.flows_copies = copies(editable)
+        return row
+
+    return from_db
+
+
+def remember(row: Model, names: Iterable[str]) -> None:
+    """Take what these columns hold now as what is stored."""
+    # A new dict, since copies of the object share the old one.
+    vars(row._state)[_STORED] = _stored(row) | _values(row, names)
+
+
+def remember_written(row: Model, names: Iterable[str]) -> None:
     """Remember what the open transaction wrote. If it rolls back, these count as the holder's changes again."""
-    written = changed(row, attnames)
-    if not written:
-        return
-    before, state = _stored(row), vars(row._state)
-    state[_UNDO] = _Undo(Uncommitted(), {name: before.get(name, _UNKNOWN) for name in written}, state.get(_UNDO))
-    remember(row, written)
+    remember_all_written([row], list(names))
 
 
-def changed(row: Model, attnames: Iterable[str]) -> list[str]:
-    stored, held = _stored(row), row.__dict__
-    return [name for name in attnames if name in held and differ(held[name], stored.get(name, _UNKNOWN))]
+def remember_all_written(rows: Iterable[Model], names: Sequence[str]) -> None:
+    write = Uncommitted()
+    for row in rows:
+        before, state = _stored(row), vars(row._state)
+        if written := _values(row, changed(row, names) if before else names):
+            if not write.committed:
+                state[_UNDO] = _Undo(write, {name: before.get(name, _UNKNOWN) for name in written}, state.get(_UNDO))
+            state[_STORED] = before | written
 
 
-def differ(one: Any, other: Any) -> bool:
+def remembered(row: Model) -> dict[str, Any]:
+    """The stored values that the object knows of. It knows none if it is new, or has been given another key."""
+    stored = _stored(row)
+    if row._state.adding or stored.get(row._meta.pk.attname, _UNKNOWN) != row.pk:
+        return {}
+    return {name: value for name, value in stored.items() if name in columns(type(row)) and not _is_unknown(value)}
+
+
+def changed(row: Model, names: Iterable[str]) -> list[str]:
+    """Those of the columns that the holder has changed."""
+    stored, held, fields = _stored(row), row.__dict__, columns(type(row))
+    return [name for name in names if name in held and differ(fields[name], held[name], stored.get(name, _UNKNOWN))]
+
+
+def differ(field: Field[Any, Any], one: Any, other: Any) -> bool:
+    """Whether the field would store the two values differently."""
+    if one is other:
+        return False
+    if _is_unknown(one) or _is_unknown(other) or (isinstance(one, File) and _is_unknown(_kept(one))):
+        return True
+    if _are_equal(one, other):
+        return False
     try:
-        return bool(one != other)
-    except ValueError:
-        # An array compares item by item.
-        return list(one) != list(other)
+        # A value may come in several forms: 5 and "5", or text and the object that a descriptor makes of it.
+        return not _are_equal(field.get_prep_value(one), field.get_prep_value(other))
+    except (TypeError, ValueError, ValidationError):
+        return True
 
 
-def track_all(row: Model) -> Model:
-    """Make a record's save() change only what a delegate changes from here on."""
+def put(row: Model, name: str, value: Any) -> None:
+    """Set a column, even one that refuses assignment, as a state machine's protected field does."""
+    try:
+        setattr(row, name, value)
+    except AttributeError:
+        row.__dict__[name] = value
+
+
+def as_loaded(model: type[Model], values: Mapping[str, Any]) -> Model:
+    """Make the object that a query would give for these values, with no query. The other columns are deferred."""
+    kept = copies({f.attname: values[f.attname] for f in model._meta.concrete_fields if f.attname in values})
+    known = {name: value for name, value in kept.items() if not _is_unknown(value)}
+    return model.from_db(alias(), list(known), list(known.values()))
+
+
+def copies(values: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value if type(value) in _IMMUTABLE else _kept(value) for name, value in values.items()}
+
+
+def forget_generated(row: Model) -> None:
+    """Drop the values of generated columns, so that they are read again when next needed."""
+    for name in _generated(type(row)):
+        row.__dict__.pop(name, None)
+
+
+@cache
+def _generated(model: type[Model]) -> list[str]:
+    return [field.attname for field in model._meta.concrete_fields if field.generated]
+
+
+def mark_rewritten(row: Model) -> None:
+    """Note that the engine has set the object's columns in memory, unknown to any change tracker on it."""
+    vars(row._state)[_REWRITTEN] = True
+
+
+def lend(row: Model) -> Model:
+    """Return the record for a delegate: as if just loaded, and marked so that its save() passes the gates."""
+    if _REWRITTEN in vars(row._state):
+        row = as_loaded(type(row), row.__dict__)
     # Related rows in memory may be shared with other flows, so the delegate fetches its own.
     row._state.fields_cache = {}
-    vars(row._state)[_TRACKS_ALL] = row.pk
-    remember(row, columns(row))
+    vars(row._state)[_LENT] = row.pk
     return row
 
 
-def tracks_all(row: Model) -> bool:
-    return bool(vars(row._state).get(_TRACKS_ALL, _UNKNOWN) == row.pk) and not row._state.adding
-
-
-def columns(row: Model) -> list[str]:
-    return [field.attname for field in row._meta.concrete_fields if not field.primary_key and not field.generated]
+def is_lent(row: Model) -> bool:
+    return bool(vars(row._state).get(_LENT, _UNKNOWN) == row.pk) and not row._state.adding
 
 
 def _stored(row: Model) -> dict[str, Any]:
     state = vars(row._state)
+    if "flows_values" in state:
+        loaded = dict(zip(state.pop("flows_names"), state.pop("flows_values"), strict=False))
+        copies = state.pop("flows_copies", {})
+        loaded |= marshal.loads(copies) if isinstance(copies, bytes) else copies
+        # A post_init receiver may have read a deferred column before `from_db` returned.
+        state[_STORED] = loaded | state.get(_STORED, {})
     if undo := state.get(_UNDO):
         # A rollback takes back the latest writes, and a commit settles them all.
         while undo and undo.write.is_rolled_back:
@@ -90,15 +210,38 @@ def _stored(row: Model) -> dict[str, Any]:
     return stored
 
 
-def _values(row: Model, attnames: Iterable[str]) -> dict[str, Any]:
+def _values(row: Model, names: Iterable[str]) -> dict[str, Any]:
     held = row.__dict__
-    return {name: value if type(value := held[name]) in _PLAIN else _kept(value) for name in attnames if name in held}
+    return copies({name: held[name] for name in names if name in held})
 
 
 def _kept(value: Any) -> Any:
     """A form of the value that later edits in place do not reach."""
+    if type(value) in _IMMUTABLE or isinstance(value, DatabaseDefault):
+        return value
     if isinstance(value, File):
         return value.name if getattr(value, "_committed", False) else _UNKNOWN
     if hasattr(value, "resolve_expression"):
         return _UNKNOWN
     return bytes(value) if isinstance(value, memoryview) else copy.deepcopy(value)
+
+
+def _is_unknown(value: Any) -> bool:
+    return type(value) is str and value == _UNKNOWN
+
+
+def _are_equal(one: Any, other: Any) -> bool:
+    try:
+        return bool(one == other) and not _confuses_booleans(one, other)
+    except ValueError:
+        # An array compares item by item.
+        return list(one) == list(other)
+
+
+def _confuses_booleans(one: Any, other: Any) -> bool:
+    """Whether two equal values differ as JSON, where true is not 1."""
+    if isinstance(one, dict) and isinstance(other, dict):
+        return any(_confuses_booleans(value, other[key]) for key, value in one.items())
+    if isinstance(one, list) and isinstance(other, list):
+        return any(map(_confuses_booleans, one, other))
+    return isinstance(one, bool) != isinstance(other, bool)

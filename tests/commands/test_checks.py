@@ -17,7 +17,7 @@ from flows.management.subcommands import SUBCOMMANDS
 from flows.models import UserTask
 from flows.registry import registry
 from tests.commands.writing import definition, saved
-from tests.shop.models import CreditNote, Customer, Invoice, InvoiceProxy, Order, Payment, Recipient
+from tests.shop.models import Customer, Invoice, InvoiceProxy, Order, Payment, Recipient
 from tests.support import postgres_only
 
 ROOT = Path(__file__).parents[2]
@@ -162,7 +162,6 @@ def test_two_functions_under_one_name():
     ("model", "status", "words"),
     [
         (Customer, "new", "shop.customer is not registered"),
-        (CreditNote, "sent", "the parent model"),
         (Recipient, "new", "no status"),
         (Invoice, "Sent", "The choices of status are 'draft'"),
         (Payment, 1, "as status holds it: '1'"),
@@ -181,7 +180,7 @@ def test_a_good_gate_passes(model, status):
 
 def test_a_lifecycle_names_only_choices(monkeypatch):
     monkeypatch.setattr(registry, "models", dict(registry.models))
-    registry.add_model(Invoice, "status", (), {"draft": ["isued", "void"], "isued": "paid"}, None)
+    registry.add_model(Invoice, lifecycle={"draft": ["isued", "void"], "isued": "paid"})
     assert_reported("E012", "'isued'", "'issued'")
 
 

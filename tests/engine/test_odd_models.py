@@ -3,7 +3,7 @@
 import asyncio
 import os
 import uuid
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from datetime import timedelta
 
 import pytest
@@ -16,18 +16,9 @@ import flows
 from flows.models import ProcessInstance
 from flows.testing import advance, assert_path
 from tests.shop.models import ArchivedDocument, Document, Invoice, Label, Payment
-from tests.support import fresh, publish
+from tests.support import fresh, publish, receiving
 
 pytestmark = pytest.mark.django_db
-
-
-@contextmanager
-def receiving(signal, sender, receiver):
-    signal.connect(receiver, sender)
-    try:
-        yield
-    finally:
-        signal.disconnect(receiver, sender)
 
 
 def test_a_soft_delete_in_a_mixin_stays_soft():
@@ -147,7 +138,7 @@ def test_a_receiver_may_delete_the_row():
 
     with receiving(post_save, Invoice, drop):
         Invoice.objects.create()
-    assert (Invoice.objects.count(), ProcessInstance.objects.count()) == (0, 0)
+    assert (Invoice.objects.count(), ProcessInstance.objects.live().count()) == (0, 0)
 
 
 def test_a_receiver_that_takes_a_status_back_is_obeyed(invoice):

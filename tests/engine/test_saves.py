@@ -219,7 +219,7 @@ def test_a_rolled_back_edit_is_still_an_edit(invoice, depth):
     assert fresh(invoice).status == "void"
 
 
-def test_a_save_that_a_receiver_refuses_leaves_the_callers_transaction_usable():
+def test_a_receiver_that_raises_leaves_the_row_with_its_start_and_the_transaction_usable():
     publish(WAIT, head="trigger: {onCreate: Tenant}")
 
     def refuse(**kwargs):
@@ -229,7 +229,7 @@ def test_a_save_that_a_receiver_refuses_leaves_the_callers_transaction_usable():
     with pytest.raises(ValueError):
         Tenant.objects.create()
     post_save.disconnect(refuse, Tenant)
-    assert (Tenant.objects.count(), states()) == (0, [])
+    assert (Tenant.objects.count(), states()) == (1, ["running"])
 
 
 def test_a_model_that_is_not_registered_pays_nothing(django_assert_num_queries):

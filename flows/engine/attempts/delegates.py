@@ -29,7 +29,7 @@ def step_for(claim: Claim, call: DelegateCall) -> Step[Any]:
     undoes = token.data["undoes"]["key"] if "undoes" in token.data else None
     return Step(
         name=call.name,
-        record=None if claim.record is None else tracking.track_all(claim.record),
+        record=None if claim.record is None else tracking.lend(claim.record),
         instance=claim.instance,
         fields=dict(call.fields),
         vars=copy.deepcopy(visible) if (visible := _visible_vars(claim, call)) else {},

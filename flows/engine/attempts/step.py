@@ -3,24 +3,28 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from contextlib import nullcontext
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 from asgiref.sync import sync_to_async
+from django.core.exceptions import FieldError
+from django.db import transaction
 from django.db.models import Model
 
-from flows.db.primary import alias, atomic, rows_of
+from flows import signals
+from flows.db.primary import alias, atomic, connection, rows_of
 from flows.engine import cancelling
-from flows.engine.batch import Batch
 from flows.engine.calls import claims
 from flows.engine.events import delivery
 from flows.engine.events.dispatching import dispatch
-from flows.engine.steps import writes
 from flows.exceptions import InvalidInput, MissingRow
+from flows.keys import key_of
 from flows.models import ProcessInstance
-from flows.records import tracking
-from flows.records.rows import Changes, Rows, auto_now_stamps, forget_generated
-from flows.registry import registry
+from flows.records import events, stale, statuses, tracking, writes
+from flows.records.rows import Changes, Rows, auto_now_stamps
+from flows.registry import concrete, registry
 
 Record = TypeVar("Record", bound=Model)
 
@@ -44,56 +48,67 @@ class Step(Generic[Record]):
     undoes: str | None = None
 
     def update(self, **values: Any) -> None:
-        """Write these columns of the record, and no others. A status passes the lifecycle and the gates."""
+        """Store these values, and no other change made to `record`. A status passes the lifecycle and the gates."""
         if self.record is None or "snapshot" in self.instance.memory:
             raise InvalidInput(f"{self.instance.process} has no stored record to update.")
-        statuses = {
-            field: values.pop(name)
-            for registration in registry.lineage_of(type(self.record))
-            if (field := registration.status)
-            for name in (field.name, field.attname)
-            if name in values
-        }
-        if not statuses:
-            self._write(values)
+        if not values:
             return
-        with atomic():
-            self._write(values)
-            self._write_statuses(statuses)
+        model = type(self.record)
+        changes = {_column(model, name): value for name, value in values.items()}
+        has_status = not {field.attname for field in changes}.isdisjoint(statuses.columns_of(model))
+        if has_status or writes.needs_save(model, changes):
+            # The savepoint lets go of the lock if the write is refused.
+            with atomic():
+                self._write_locked(changes, has_status=has_status)
+        else:
+            with nullcontext() if connection().in_atomic_block else atomic():
+                self._write_directly(values, changes)
 
     async def aupdate(self, **values: Any) -> None:
         await sync_to_async(self.update)(**values)
 
-    def _write(self, values: dict[str, Any]) -> None:
-        """Write plain columns to the record's row and to `self.record`, and raise the events for any dates."""
+    def _write_directly(self, values: dict[str, Any], changes: Changes) -> None:
+        """Use one UPDATE, where there is no rule to pass and no code that would notice a save()."""
         record = self.record
-        if not values:
-            return
         values = auto_now_stamps(record) | values
         rows_of(type(record)).filter(pk=record.pk).update(**values)
         for name, value in values.items():
             setattr(record, name, value)
-        forget_generated(record)
+        tracking.forget_generated(record)
         if computed := [name for name, value in values.items() if hasattr(value, "resolve_expression")]:
             record.refresh_from_db(alias(), fields=computed)
-        written: dict[str, Any] = {name: record._meta.get_field(name) for name in values}
-        tracking.remember_written(record, [column.attname for column in written.values()])
-        dates = [column for column in written.values() if not getattr(column, "auto_now", False)]
-        dispatch(writes.date_events(self.instance, record, dates))
+        tracking.remember_written(record, tracking.attnames(type(record), values))
+        dispatch(events.of_write(record, writes.kinds_of(changes), origin=self.instance.pk))
 
-    def _write_statuses(self, statuses: Changes) -> None:
-        """Lock the record and write its statuses through the lifecycle and the gates."""
-        batch = Batch()
-        check_may_write_status(batch.rows)
-        stored = batch.rows.lock_one(type(self.record), self.instance.record_key)
-        if stored is None:
+    def _write_locked(self, values: Changes, *, has_status: bool) -> None:
+        """Write to a locked copy of the record, as a setter does, and then bring `self.record` up to date."""
+        record, rows = self.record, Rows()
+        if has_status:
+            check_may_write_status(rows)
+        row = rows.lock_one(registry.models[self.instance.record_model].model, self.instance.record_key)
+        if row is None:
             raise MissingRow("The record has been deleted.")
-        changes = {f: f.to_python(value.pk if isinstance(value, Model) else value) for f, value in statuses.items()}
-        writes.write(batch, self.instance, stored, changes)
-        dispatch(batch.save())
-        for field, value in changes.items():
-            setattr(self.record, field.attname, value)
-        tracking.remember_written(self.record, [field.attname for field in changes])
+        written = writes.write(rows, row, writes.evaluated(row, values), origin=self.instance.pk, savepoint=nullcontext)
+        rows.flush()
+        dispatch(written.events)
+        for source, old, new in written.transitions if signals.status_changed.receivers else ():
+            named = {"record": row, "old": old, "new": new, "instance": self.instance}
+            transaction.on_commit(partial(signals.status_changed.send_robust, source.model, **named), using=alias())
+        stale.take_over(record, row, [field.attname for field in values], is_tracked=rows.has_saved)
+
+
+def check_save(record: Model, edits: Collection[str]) -> dict[str, Any]:
+    """Raise if a delegate may not save the status that it has set on its record. Returns the stored statuses."""
+    with atomic():
+        rows = Rows()
+        check_may_write_status(rows)
+        row = rows.lock_one(concrete(type(record)), key_of(record))
+        if row is None:
+            return {}
+        columns = tracking.columns(type(record))
+        changes = writes.evaluated(row, {columns[name]: record.__dict__[name] for name in edits})
+        statuses.check(rows, statuses.moves(row, changes), changes)
+        return statuses.values_of(row)
 
 
 def check_may_write_status(rows: Rows) -> None:
@@ -109,3 +124,10 @@ def check_may_write_status(rows: Rows) -> None:
         raise claims.lost(claim)
     if not here.is_atomic and not claims.is_held(claim):
         raise claims.lost(claim)
+
+
+def _column(model: type[Model], name: str) -> Any:
+    field = model._meta.get_field(name)
+    if field not in tracking.columns(model).values():
+        raise FieldError(f"step.update() cannot write {model.__name__}.{name}, which is not one of its columns.")
+    return field

@@ -11,10 +11,9 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from flows import signals
 from flows.db import bulk, clock
 from flows.db.uncommitted import Uncommitted
-from flows.engine import cancelling
+from flows.engine import cancelling, receivers
 from flows.engine.batch import Batch
 from flows.engine.calls.claims import Claim
 from flows.language.graph import Event, EventWait, Process
@@ -83,7 +82,7 @@ def deliver(deliveries: list[Delivery], rows: Rows) -> None:
             messages += [message | {"step": step} for step in _steps_to_wake(delivery, rows)]
     abort(aborts)
     if bulk.insert(Token, messages):
-        signals.work_due.send(Token, at=now)
+        receivers.announce({each.instance_id for each in deliveries}, now)
 
 
 def abort(aborts: dict[int, Abort]) -> None:

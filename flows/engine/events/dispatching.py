@@ -11,7 +11,7 @@ from flows.engine.events import delivery, triggers
 from flows.keys import key_of
 from flows.models import ProcessInstance
 from flows.models.definitions import graph_of
-from flows.records.events import RecordEvent
+from flows.records.events import RecordEvent, confirmed
 from flows.records.rows import Rows
 
 
@@ -30,6 +30,7 @@ def dispatch(record_events: Sequence[RecordEvent]) -> None:
     listeners = _listeners({record_event.source.label for record_event in record_events})
     if not listeners:
         return
+    record_events = confirmed(record_events, {listener.model for listener in listeners})
     # A row's second event goes in a later wave, so that an instance started by its first receives it.
     waves: dict[int, list[RecordEvent]] = defaultdict(list)
     seen = Counter[tuple[str, str]]()

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 from django.db.models import Q
 
-from flows.db.primary import execute
-from flows.engine import interpreter, starts
+from flows.db.primary import atomic, execute
+from flows.engine import interpreter, receivers, starts
 from flows.engine.batch import Batch
 from flows.exceptions import MissingCode
 from flows.language.graph import Event, Process
@@ -31,6 +32,25 @@ def fire(definition_id: int, process: Process, record_events: list[RecordEvent],
     instances = starts.create(definition_id, process, each)
     if defect and instances:
         _stall([instance["id"] for instance in instances], defect)
+    elif trigger and (trigger.business_key if instances else trigger.when):
+        started = {instance["record_key"]: instance["id"] for instance in instances}
+        for event in record_events:
+            if event.saved is not None:
+                receivers.review(
+                    event.source.model, partial(_review, definition_id, process, event, started.get(event.key))
+                )
+
+
+def _review(definition_id: int, process: Process, record_event: RecordEvent, instance_id: int | None) -> None:
+    """Look at a saved row again, for what its post_save receivers have filled in: a business key, or a match."""
+    with atomic(savepoint=False):
+        rows = Rows()
+        if rows.lock_one(record_event.source.model, record_event.key) is None:
+            return
+        if instance_id is None:
+            fire(definition_id, process, [record_event], rows)
+        else:
+            ProcessInstance.objects.filter(pk=instance_id).update(**_instance_columns(process, record_event, rows))
 
 
 def _may_start(process: Process, record_event: RecordEvent, rows: Rows) -> bool:

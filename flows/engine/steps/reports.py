@@ -6,6 +6,8 @@ import random
 from dataclasses import replace
 from typing import Any
 
+from django.db.models import Model
+
 from errorcodes import EngineError
 from flows import signals
 from flows.db import clock
@@ -13,12 +15,12 @@ from flows.engine.calls import failures, retries, timeouts
 from flows.engine.calls.retries import Failure, FailureKind, Next
 from flows.engine.run import Run
 from flows.engine.settings import Settings
-from flows.engine.steps import calls
+from flows.engine.steps import calls, writes
 from flows.exceptions import WorkerLost
 from flows.language.graph import Call, Edge
 from flows.models import Token
 from flows.models.history import Kind
-from flows.records.events import RecordEvent
+from flows.records import events
 from flows.state import Report, TokenState
 
 # Not the shared generator, which users' code may seed and forked workers would share.
@@ -47,12 +49,15 @@ def read(run: Run, token: Token) -> None:
     """Act on the token's report: go on after a success, or apply the failure policy."""
     call, report = calls.call_of(run, token), token.report
     assert report is not None
+    # First, so that the report is still there if this fails: the call must not be made again.
+    _write_outcome(run, call, report)
+    if not run.has(token):
+        return
     token.report = None
     details = record_attempt(run, token, report)
     if "failure" in report:
         _after_failure(run, token, call, report, details)
         return
-    _write_outcome(run, call, report.get("outcome", "sent"))
     if "undoes" in token.data:
         run.note(Kind.SUCCEEDED, token.step, **details)
         run.arrive(token, token.step)
@@ -120,7 +125,8 @@ def _after_failure(run: Run, token: Token, call: Call, report: Report, details: 
         code=failure.code,
         final=is_final,
     )
-    _write_outcome(run, call, f"failed: {failure.message}", give_up=is_final)
+    if is_final and call.failure_event and (record := _stored_record(run)):
+        run.batch.record_events += events.of_write(record, frozenset({call.failure_event}), origin=run.instance.pk)
     if verdict is not Next.RERUN:
         token.attempts, token.attempts_used = token.attempts + 1, token.attempts_used + 1
     if isinstance(verdict, Edge):
@@ -155,13 +161,12 @@ def _streak(token: Token, failure: Failure) -> int:
     return length + 1 if kind == failure.kind else 1
 
 
-def _write_outcome(run: Run, call: Call, outcome: str, *, give_up: bool = False) -> None:
-    """Write the attempt's outcome to the step's outcome column, and raise its failure event on `give_up`."""
-    source, record = run.process.record, run.record
-    if source is None or record is None or "snapshot" in run.memory:
-        return
-    if column := call.outcome_column:
-        run.batch.rows.change(record, {column: failures.cut(outcome, column.max_length)})
-    if give_up and call.failure_event:
-        kinds, key = frozenset({call.failure_event}), run.instance.record_key
-        run.batch.record_events.append(RecordEvent(source=source, key=key, kinds=kinds, origin=run.instance.pk))
+def _write_outcome(run: Run, call: Call, report: Report) -> None:
+    """Write how the attempt ended to the step's outcome column, if it has one."""
+    if (column := call.outcome_column) and (record := _stored_record(run)):
+        outcome = f"failed: {report['failure']['message']}" if "failure" in report else report.get("outcome", "sent")
+        writes.write(run.batch, run.instance, record, {column: failures.cut(outcome, column.max_length)})
+
+
+def _stored_record(run: Run) -> Model | None:
+    return None if "snapshot" in run.memory else run.record

@@ -3,27 +3,31 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
-from django.db.models import DateField, DateTimeField, Field, IntegerField, Model
+from django.db.models import DateTimeField, Field, IntegerField, Model
 
 from flows import signals
 from flows.db import clock
+from flows.db.primary import atomic
+from flows.engine import savepoints
 from flows.engine.calls.failures import cut
 from flows.engine.context import BatchContext
 from flows.engine.run import Run
-from flows.keys import key_of, key_text
-from flows.language.graph import Computed, Event, RowReference, Setter, Write
+from flows.keys import key_of
+from flows.language.graph import Computed, RowReference, Setter, Write
 from flows.models import ProcessInstance, Token
-from flows.records import statuses
-from flows.records.events import DATE_WRITTEN, RecordEvent
+from flows.records import writes
 from flows.records.rows import Changes
-from flows.registry import Registration, registry
 from flows.state import RoutedError
 
 
 def take(run: Run, token: Token, step: Write) -> None:
-    run.go_on(token, message=apply(run, token, step.setter))
+    message = apply(run, token, step.setter)
+    # A receiver may have cancelled the instance.
+    if run.has(token):
+        run.go_on(token, message=message)
 
 
 def apply(run: Run, token: Token, setter: Setter) -> str:
@@ -40,24 +44,20 @@ def apply(run: Run, token: Token, setter: Setter) -> str:
     return ", ".join(f"{field.name} = {_shown(value)}" for field, value in setter.values.items())
 
 
-def write(batch: BatchContext, instance: ProcessInstance, row: Model, changes: Changes) -> None:
-    """Write to a locked row on a flow's behalf, and queue the events and signals that follow."""
-    for source, old, new in statuses.write(batch.rows, row, changes):
-        batch.record_events.append(_event(source, row, Event.TRANSITION, instance))
+def write(
+    batch: BatchContext, instance: ProcessInstance, row: Model, changes: Changes, kinds: Iterable[str] = ()
+) -> None:
+    """Write to a locked row on a flow's behalf, and queue the events and signals that follow.
+
+    `kinds` are events to raise besides those of any flow's write.
+    """
+    savepoint = partial(savepoints.confining, batch) if batch.in_worker else atomic
+    written = writes.write(
+        batch.rows, row, changes, origin=instance.pk, kinds=kinds, runs=batch.runs, savepoint=savepoint
+    )
+    batch.record_events += written.events
+    for source, old, new in written.transitions:
         batch.pending.announce(signals.status_changed, source.model, record=row, old=old, new=new, instance=instance)
-    batch.record_events += date_events(instance, row, changes)
-
-
-def date_events(instance: ProcessInstance, row: Model, written: Iterable[Any]) -> list[RecordEvent]:
-    """Return the events that make timers read their dates again, if any written field is a date."""
-    if not any(isinstance(field, DateField) for field in written):
-        return []
-    return [_event(source, row, DATE_WRITTEN, instance) for source in registry.lineage_of(type(row))]
-
-
-def _event(source: Registration, row: Model, event: str, instance: ProcessInstance) -> RecordEvent:
-    key = key_text(source.model, getattr(row, source.model._meta.pk.attname))
-    return RecordEvent(source=source, key=key, kinds=frozenset({event}), origin=instance.pk, values=dict(row.__dict__))
 
 
 def _value(run: Run, token: Token, field: Field[Any, Any], value: Any) -> Any:

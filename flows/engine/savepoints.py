@@ -1,0 +1,46 @@
+"""Confines the failure of a write to its own step, once a worker's batch has begun to run models' own code.
+
+A batch that fails is taken again step by step, which would run the other steps' save() and receivers a second time.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from flows.db.primary import atomic, connection
+from flows.engine.calls import timeouts
+from flows.engine.context import BatchContext
+
+#: Well inside the batch's own time limit.
+_TIME_LIMIT = 15.0
+#: Once it has spent this long on such writes, a batch leaves its other instances to the next.
+_BATCH_SECONDS = 1.0
+
+
+@contextmanager
+def confining(batch: BatchContext) -> Iterator[None]:
+    """Surround one write. If it fails, the transaction stays usable and `batch.confined` is the error."""
+    if batch.saving_since is None:
+        batch.saving_since = time.monotonic()
+        # What the batch has written so far must not be blamed on this step.
+        _check_deferred_constraints()
+    try:
+        with atomic(), timeouts.time_limit(_TIME_LIMIT):
+            yield
+            _check_deferred_constraints()
+    except Exception as error:
+        batch.confined = error
+        raise
+
+
+def is_time_to_commit(batch: BatchContext) -> bool:
+    return batch.saving_since is not None and time.monotonic() - batch.saving_since > _BATCH_SECONDS
+
+
+def _check_deferred_constraints() -> None:
+    """Foreign keys would otherwise fail only at the commit. SQLite could check them only by reading whole tables."""
+    database = connection()
+    if database.vendor == "postgresql":
+        database.check_constraints()
