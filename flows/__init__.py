@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from flows.operations.interventions import retry as retry
     from flows.operations.interventions import skip as skip
     from flows.operations.interventions import take_error_route as take_error_route
+    from flows.operations.messages import send as send
     from flows.operations.migration import migrate as migrate
     from flows.operations.reruns import rerun as rerun
     from flows.operations.starting import start as start
@@ -36,6 +37,7 @@ _HOMES = {
     "flows.operations.controls": ["close_breaker", "pause", "resume"],
     "flows.operations.definitions": ["publish", "switch"],
     "flows.operations.interventions": ["cancel", "retry", "skip", "take_error_route"],
+    "flows.operations.messages": ["send"],
     "flows.operations.migration": ["migrate"],
     "flows.operations.reruns": ["rerun"],
     "flows.operations.starting": ["start", "start_many"],

@@ -25,6 +25,8 @@ DEFAULTS: Mapping[str, Any] = {
     "STEP_LIMIT": 5000,
     # How long finished instances are kept. None keeps them for ever.
     "KEEP": None,
+    # How long a message and its idempotency key are kept after it was sent. None keeps them for ever.
+    "MESSAGE_KEEP": "P7D",
     # How long a dead worker's claim lasts before another worker takes the step.
     "LEASE": "PT30S",
     # How late due work must be to count as overdue.

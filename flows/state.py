@@ -39,8 +39,6 @@ class TokenState(TextChoices):
     PAUSED = "paused", _("paused")
     #: It has an open incident.
     STALLED = "stalled", _("stalled")
-    #: A message, and not a path: the event that its step waits for has happened. The next batch reads and deletes it.
-    EVENT = "event", _("event received")
 
 
 _S = TokenState
@@ -56,7 +54,6 @@ TRANSITIONS: Mapping[str, frozenset[TokenState]] = {
     _S.HELD: frozenset({_S.READY, _S.STALLED}),
     _S.PAUSED: frozenset({_S.READY, _S.STALLED}),
     _S.STALLED: frozenset({_S.READY, _S.REPORTED, _S.WAITING}),
-    _S.EVENT: frozenset(),
 }
 #: An attempt is in progress from its claim until a batch has read its report.
 IN_ATTEMPT = frozenset({_S.RUNNING, _S.REPORTED})
@@ -118,12 +115,6 @@ class FailedStep(TypedDict):
     sideOf: NotRequired[list[str]]
 
 
-class HeardEvent(TypedDict):
-    at: float
-    #: The instance's own step raised it.
-    own: bool
-
-
 class ExternalNotes(TypedDict, total=False):
     """What is kept on an external task from one claim to the next."""
 
@@ -176,14 +167,15 @@ class TokenData(TypedDict, total=False):
     abandoned: bool
 
     # At a wait.
-    #: Present when a timer reads a date from the record: when the earliest timer fires.
+    #: Present when the step reads the record while it waits: when its earliest timer fires.
     until: float | None
-    heard: HeardEvent
-    #: On a message: the instance's own step raised the event.
-    own: bool
+    #: The key of the message that it waits for.
+    key: str
+    #: When a worker first found that its code cannot read the step.
+    unreadSince: float
 
 
-DataKey = Literal["marks", "conflicts", "waitingSince", "streak", "suspect", "abandoned"]
+DataKey = Literal["marks", "conflicts", "waitingSince", "streak", "suspect", "abandoned", "unreadSince"]
 
 
 class StoredFailure(TypedDict):
@@ -218,13 +210,38 @@ class Report(TypedDict, total=False):
     worker: str
 
 
+class StoredEvent(TypedDict):
+    """A `RecordEvent` that the code which met it could not evaluate."""
+
+    model: str
+    key: str
+    kinds: list[str]
+    origin: int | None
+    #: A snapshot of the row.
+    values: dict[str, Any]
+
+
+class Notice(TypedDict, total=False):
+    """`Message.payload`, in the engine's own messages."""
+
+    #: The instance that the event is for raised it itself.
+    own: bool
+    #: In place of `own`, or for a trigger, an event that has yet to be evaluated.
+    event: StoredEvent
+    #: For a trigger, the id and the payload of the message that it has yet to be tried on.
+    message: int
+    payload: Any
+    #: For a repeat, the id of the process's newest instance for the record when that changed.
+    after: int
+
+
 class InstanceMemory(TypedDict, total=False):
     """`ProcessInstance.memory`. An empty value is not stored."""
 
     #: The action chosen in the latest user task.
     action: str | None
-    #: The waits whose event came before the path reached them.
-    kept: list[str]
+    #: The record has changed, so its repeating process starts again when this instance ends: a `Notice.after`.
+    again: int | None
     #: After a migration, the new name of each renamed wait, for events that were already on their way.
     renamedWaits: dict[str, str]
     #: The calls that `compensate` would undo, oldest first.

@@ -14,21 +14,26 @@ from django.conf import settings
 from django.db.models import DateTimeField, F, Model
 from django.test import TestCase
 
-from flows.db import clock
+from flows.db import claim_queries, clock
 from flows.db.primary import alias, connection
 from flows.db.transactions import Relay
 from flows.engine.advance import advance as advance_batch
 from flows.engine.attempts import attempt as attempts
 from flows.engine.calls import breakers
 from flows.engine.calls.claims import Claim
-from flows.models import Breaker, HistoryEntry, Incident, ProcessDefinition, ProcessInstance, Token, UserTask
+from flows.models import Breaker, HistoryEntry, Incident, Message, ProcessDefinition, ProcessInstance, Token, UserTask
 from flows.models.history import Kind
+from flows.operations import messages
 from flows.worker import wakeups
 
 __all__ = ["advance", "assert_path", "failing", "path_of"]
 
 _BATCH = 64
-_UNIX_TIMES = {Token: ("due", "since", "held_since", "blocked_since"), Breaker: ("opened", "probe_due")}
+_UNIX_TIMES = {
+    Token: ("due", "since", "held_since", "blocked_since"),
+    Breaker: ("opened", "probe_due"),
+    Message: ("sent", "due", "taken"),
+}
 
 
 def advance(delta: timedelta = timedelta(0)) -> None:
@@ -43,10 +48,11 @@ def advance(delta: timedelta = timedelta(0)) -> None:
         _run_due()
         while skipped < seconds:
             breakers.tend()
-            due = Token.objects.earliest_due()
+            due = claim_queries.earliest_due()
             stride = seconds - skipped if due is None else min(max(due - clock.now(), 0.001), seconds - skipped)
             skip(stride)
             skipped += stride
+            messages.prune()
             _run_due()
     if seconds:
         _move_back(delta)

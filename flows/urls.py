@@ -2,7 +2,7 @@
 
 from django.urls import include, path, re_path
 
-from flows.api import actions, controls, definitions, incidents, instances, migration, monitoring, tasks
+from flows.api import actions, controls, definitions, incidents, instances, messages, migration, monitoring, tasks
 from flows.api.views import NoSuchAddress
 
 app_name = "flows"
@@ -28,6 +28,7 @@ urlpatterns = [
     path("tasks/<int:id>/claim/", tasks.Claim.as_view(), name="task-claim"),
     path("tasks/<int:id>/release/", tasks.Release.as_view(), name="task-release"),
     path("tasks/<int:id>/complete/", tasks.Complete.as_view(), name="task-complete"),
+    path("messages/", messages.Messages.as_view(), name="messages"),
     path("pauses/", controls.Pauses.as_view(), name="pauses"),
     path("pauses/resume/", controls.Resume.as_view(), name="resume"),
     path("breakers/", controls.Breakers.as_view(), name="breakers"),

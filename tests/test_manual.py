@@ -80,6 +80,15 @@ def test_python(run_page):
     assert ProcessInstance.objects.live().count() == 2
 
 
+def test_messages(run_page, delegate, invoice):
+    delegate("charge_card", lambda step: step.vars.update(paymentId="p1"))
+    run_page("messages.md")["on_webhook"]({"id": "evt", "payment": "p1", "status": "paid"})
+    flows.start("Checkout", invoice)
+    flows.send("disputed", invoice.number)
+    advance()
+    assert (fresh(invoice).status, fresh(invoice).urgent) == ("paid", True)
+
+
 def test_outages(run_page, delegate):
     delegate("upload")
     run_page("outages.md")

@@ -37,7 +37,7 @@ def test_a_move_that_the_table_does_not_list_is_refused():
 
 
 def test_every_kind_of_step_has_a_handler():
-    assert set(HANDLERS) == set(kinds()) - {graph.Call}
+    assert set(HANDLERS) == set(kinds()) - {graph.Call, graph.Wait}
 
 
 def test_no_code_outside_the_language_tests_a_steps_class():

@@ -5,10 +5,10 @@ from __future__ import annotations
 from django.contrib import admin
 
 from flows import models
-from flows.admin import bulk, controls, definitions, editor, instances, migration, overview, tasks, trouble
+from flows.admin import bulk, controls, definitions, editor, instances, migration, overview, tasks, trouble, untaken
 from flows.admin.base import VIEW_ANY, Pages
 from flows.admin.mixin import FlowAdminMixin
-from flows.operations.permissions import PAUSE, PUBLISH, VIEW_DEFINITIONS, VIEW_INCIDENTS, VIEW_INSTANCES
+from flows.operations.permissions import PAUSE, PUBLISH, VIEW_DEFINITIONS, VIEW_INCIDENTS, VIEW_INSTANCES, VIEW_MESSAGES
 
 __all__ = ["FlowAdminMixin", "register"]
 
@@ -49,6 +49,11 @@ class BreakerAdmin(Pages):
     pages = [("", "breaker_changelist", controls.listing), ("control/", "control", controls.control)]
 
 
+class MessageAdmin(Pages):
+    listed_for = (VIEW_MESSAGES,)
+    pages = [("", "message_changelist", untaken.listing)]
+
+
 class UserTaskAdmin(Pages):
     pages = [("", "usertask_changelist", tasks.inbox), ("<int:object_id>/change/", "usertask_change", tasks.detail)]
 
@@ -60,6 +65,7 @@ def register(site: admin.AdminSite) -> None:
         (models.ProcessInstance, ProcessInstanceAdmin),
         (models.ProcessDefinition, ProcessDefinitionAdmin),
         (models.Breaker, BreakerAdmin),
+        (models.Message, MessageAdmin),
         (models.UserTask, UserTaskAdmin),
     ):
         if not site.is_registered(model):

@@ -16,7 +16,7 @@ from django.utils.translation import gettext as _
 
 from errorcodes import EngineError
 from flows.db.primary import alias
-from flows.operations.permissions import PAUSE, PUBLISH, VIEW_DEFINITIONS, VIEW_INCIDENTS, VIEW_INSTANCES
+from flows.operations.permissions import PAUSE, PUBLISH, VIEW_DEFINITIONS, VIEW_INCIDENTS, VIEW_INSTANCES, VIEW_MESSAGES
 
 if TYPE_CHECKING:
     ModelAdmin = admin.ModelAdmin[Any]
@@ -79,6 +79,7 @@ class Viewer:
             ("processinstance_changelist", _("Instances"), (VIEW_INSTANCES,)),
             ("processdefinition_changelist", _("Definitions"), (VIEW_DEFINITIONS, PUBLISH)),
             ("breaker_changelist", _("Breakers and pauses"), (*VIEW_ANY, PAUSE)),
+            ("message_changelist", _("Messages"), (VIEW_MESSAGES,)),
             ("usertask_changelist", _("Inbox"), ()),
             ("codes", _("Codes"), ()),
         ]

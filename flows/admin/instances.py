@@ -43,7 +43,7 @@ def listing(viewer: Viewer) -> HttpResponse:
     definitions = ProcessDefinition.objects.filter(pk__in={row.definition_id for row in page.rows})
     versions = dict(definitions.values_list("pk", "version"))
     steps = defaultdict(list)
-    paths = Token.objects.paths().filter(instance__in=page.rows).order_by("pk")
+    paths = Token.objects.filter(instance__in=page.rows).order_by("pk")
     for pk, step in paths.values_list("instance_id", "step"):
         steps[pk].append(step)
     for row in page.rows:

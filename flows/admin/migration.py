@@ -58,7 +58,7 @@ def migrate(viewer: Viewer) -> HttpResponse:
         raise BadSelection(_("Choose the instances of one earlier version to migrate."))
     selection.targets = migration_targets
     newer = list(ProcessDefinition.objects.filter(name=old.name, version__gt=old.version).order_by("-version"))
-    tokens = Token.objects.paths().filter(instance__in=selection.rows())
+    tokens = Token.objects.filter(instance__in=selection.rows())
     occupied = dict(tokens.values_list("step").annotate(total=Count("*")))
     latest = newer[0].graph.steps
     steps = sorted(old.graph.steps, key=lambda step: (step not in occupied, step in latest))[:_MOST_MAPPED]

@@ -17,8 +17,8 @@ from flows.admin.wording import span
 from flows.db import clock
 from flows.models import Breaker, Pause, ProcessDefinition
 from flows.models.instances import Activity
-from flows.operations import health, overview
-from flows.operations.permissions import VIEW_INCIDENTS, VIEW_INSTANCES
+from flows.operations import health, messages, overview
+from flows.operations.permissions import VIEW_INCIDENTS, VIEW_INSTANCES, VIEW_MESSAGES
 
 _HOURS = 24
 _CHART_HEIGHT = 30
@@ -111,6 +111,11 @@ def _banners(viewer: Viewer, state: health.Health, pauses: list[Pause]) -> list[
     if state.unfetched:
         text = _("Check that a worker polls each topic.")
         add("stalled", _("External work is not being fetched."), text, trouble_url(lists.UNFETCHED))
+    if viewer.may(VIEW_MESSAGES):
+        # A message that is only a little early is nobody's concern.
+        names = [each.name for each in messages.untaken_by_name() if clock.now() - each.oldest > patience]
+        if names:
+            add("held", _("Messages that nothing has taken:"), ", ".join(names[:10]), viewer.url("message_changelist"))
     controls = viewer.url("breaker_changelist")
     for name in Breaker.objects.filter(opened__isnull=False).order_by("name").values_list("name", flat=True):
         add("held", _("The breaker “%s” is open.") % name, _("Its steps wait, and spend no attempts."), controls)

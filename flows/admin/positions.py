@@ -7,11 +7,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from django.db.models.fields.json import KT
 from django.utils.translation import gettext as _
 
 from flows.admin import actions, causes, lists
 from flows.admin.base import Viewer
-from flows.language.graph import EventWait, Node, TimedWait
+from flows.language.graph import ConditionWait, EventWait, MessageWait, Node, TimedWait
 from flows.models import Incident, ProcessInstance, Token, UserTask
 from flows.operations.actions import RERUN, for_path
 from flows.operations.selection import Filter
@@ -44,7 +45,8 @@ class Position:
 def of(viewer: Viewer, instances: Sequence[ProcessInstance]) -> dict[int, list[Position]]:
     """Describe each instance's paths, by instance id. Pass instances whose definitions are already loaded."""
     graphs = {instance.pk: instance.graph for instance in instances}
-    tokens = Token.objects.paths().filter(instance_id__in=graphs).defer("report", "data")
+    tokens = Token.objects.filter(instance_id__in=graphs).defer("report", "data")
+    tokens = tokens.annotate(message_key=KT("data__key"))
     incidents = dict(Incident.objects.open().filter(instance_id__in=graphs).values_list("visit", "pk"))
     open_tasks = UserTask.objects.open().filter(instance_id__in=graphs).select_related("assignee", "group")
     tasks = {task.visit: task for task in open_tasks}
@@ -100,6 +102,11 @@ def _awaited(position: Position, step: Node | None) -> str:
     match step:
         case EventWait():
             return _("Waiting for %s.") % f"{step.event}: {step.source.model.__name__}"
+        case MessageWait():
+            key = position.token.message_key  # type: ignore[attr-defined]
+            return _("Waiting for the message “%(name)s” with the key “%(key)s”.") % {"name": step.message, "key": key}
+        case ConditionWait():
+            return _("Waiting until %s.") % step.condition.text
         case TimedWait():
             return _("Waiting for its timer.")
     return ""

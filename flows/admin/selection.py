@@ -155,7 +155,7 @@ class Selection:
             return rows.filter(ended_at__lte=clock.moment(moment))
         if self.filters.get("state", "live") != "live" or "activity" in self.filters or self.where.path_conditions:
             # These filters describe where an instance is, so one that has moved since the count is left out.
-            return rows.filter(~Exists(Token.objects.paths().filter(instance=OuterRef("pk"), since__gt=moment)))
+            return rows.filter(~Exists(Token.objects.filter(instance=OuterRef("pk"), since__gt=moment)))
         return rows
 
 

@@ -24,7 +24,7 @@ from flows.operations.permissions import START, VIEW_INSTANCES
 
 class CurrentStepSerializer(fields.Output):
     step = serializers.CharField()
-    state = fields.one_of("StepState", [state for state in Token.State.values if state != Token.State.EVENT])
+    state = fields.one_of("StepState", Token.State.values)
     since = fields.Moment(source="since_at")
     attempts = serializers.IntegerField(help_text="Failed attempts since the step was reached.")
     code = serializers.IntegerField(allow_null=True, help_text="Of the latest failure.")
@@ -136,7 +136,7 @@ def _with_steps(rows: QuerySet[ProcessInstance]) -> QuerySet[ProcessInstance]:
     # Prefetch rather than join, so that the query for the page reads one table and can use its index.
     related: list[Any] = [
         Prefetch("definition", ProcessDefinition.objects.defer("source", "description")),
-        Prefetch("tokens", Token.objects.paths().defer("report", "data").order_by("pk")),
+        Prefetch("tokens", Token.objects.defer("report", "data").order_by("pk")),
     ]
     return rows.defer("memory").prefetch_related(*related)
 

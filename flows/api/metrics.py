@@ -13,9 +13,11 @@ from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 
 from flows.db import clock
-from flows.models import AttemptStatistic, Incident, Pause, Token
+from flows.language.graph import Event
+from flows.models import AttemptStatistic, Incident, Listener, Pause, Token
 from flows.models.history import DURATION_BUCKETS
 from flows.models.instances import Activity
+from flows.operations import messages
 from flows.operations.controls import breaker_statuses
 from flows.operations.health import health
 
@@ -29,7 +31,7 @@ class _Scrape:
     counts: Counts
 
     def collect(self) -> Iterable[Metric]:
-        return [*_attempts(), *_processes(self.counts), *_workers(), *_holds()]
+        return [*_attempts(), *_processes(self.counts), *_workers(), *_holds(), *_messages()]
 
 
 def exposition(counts: Counts) -> bytes:
@@ -90,6 +92,19 @@ def _holds() -> Iterator[Metric]:
     yield _gauge("flows_breaker_held", "Steps that wait for the breaker to close.", ["breaker"], held)
     scope = ("process", "step", "breaker")
     yield _gauge("flows_paused", "1 for each pause.", scope, dict.fromkeys(Pause.objects.values_list(*scope), 1))
+
+
+def _messages() -> Iterator[Metric]:
+    now, untaken = clock.now(), messages.untaken_by_name()
+    # A name that a process waits for has its series before the first message comes.
+    names = Listener.objects.filter(event=Event.MESSAGE).values_list("model")
+    none = dict.fromkeys(sorted(names), 0.0)
+    totals = none | {(each.name,): each.total for each in untaken}
+    yield _gauge("flows_untaken_messages", "Messages that nothing has taken.", ["name"], totals)
+    ages = none | {(each.name,): max(now - each.oldest, 0) for each in untaken}
+    yield _gauge("flows_oldest_untaken_message_seconds", "The age of the oldest such message.", ["name"], ages)
+    about = "The age of the oldest message or event that the workers have not finished with."
+    yield GaugeMetricFamily("flows_oldest_undelivered_seconds", about, value=messages.oldest_undelivered())
 
 
 def _gauge(name: str, about: str, labels: Sequence[str], values: Mapping[Any, float]) -> Metric:

@@ -119,6 +119,9 @@ RULES: Mapping[str, Rule] = {
     "BREAKERS": _breakers,
     "STEP_LIMIT": _count(1),
     "KEEP": _must_be(f"None, or a duration: {_DURATION}", lambda value: value is None or _is_duration(value, 0)),
+    "MESSAGE_KEEP": _must_be(
+        f"None, or a duration above zero: {_DURATION}", lambda value: value is None or _is_duration(value, 1e-6)
+    ),
     "LEASE": _positive,
     "OVERDUE_AFTER": _positive,
     "PERMISSION_CLASS": _permission_class,

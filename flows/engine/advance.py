@@ -11,6 +11,7 @@ from flows.db.primary import atomic
 from flows.engine import batch_transaction, isolation
 from flows.engine.batch import Batch
 from flows.engine.calls.claims import Claim
+from flows.engine.correlation import correlate
 from flows.engine.run import Run
 from flows.language.graph import Call
 from flows.state import TokenState
@@ -20,18 +21,20 @@ logger = logging.getLogger("flows")
 
 @dataclass(frozen=True)
 class Advanced:
+    #: How many instances and messages were dealt with. If any were, more may be due now.
     instances: int = 0
     claims: list[Claim] = field(default_factory=list)
 
 
 def advance(size: int, reported: Collection[int] = ()) -> Advanced:
     """Move the instances whose calls this worker has just `reported`, then others, claiming at most `size` calls."""
-    batch = Batch(in_worker=True, room=size)
+    batch, is_message_due = Batch(in_worker=True, room=size), False
     try:
         with batch_transaction.transaction(batch):
             runs = batch.admit(claim_queries.due_in(reported, batch.now)) if reported else []
             if (room := size - sum(map(_will_call, runs))) > 0:
-                runs += batch.admit(claim_queries.longest_due(batch.now, room))
+                picked, is_message_due = claim_queries.longest_due(batch.now, room)
+                runs += batch.admit(picked)
             if not (is_isolated := isolation.is_needed(runs, batch.now)):
                 batch_transaction.move_due(batch, runs)
     except Exception:
@@ -41,7 +44,8 @@ def advance(size: int, reported: Collection[int] = ()) -> Advanced:
         is_isolated = True
     if is_isolated:
         isolation.advance(batch.runs)
-    advanced = Advanced(len(batch.runs), [] if is_isolated else batch.claims)
+    messages = correlate() if is_message_due else 0
+    advanced = Advanced(len(batch.runs) + messages, [] if is_isolated else batch.claims)
     batch.release()
     return advanced
 

@@ -16,7 +16,6 @@ from flows import signals
 from flows.db import bulk, claim_queries
 from flows.engine.context import BatchContext
 from flows.engine.run import Run
-from flows.engine.steps import waits
 from flows.language.graph import Process
 from flows.models import ProcessInstance, Token
 from flows.models.definitions import graph_of
@@ -36,20 +35,20 @@ class Batch(BatchContext):
         self._loaded: dict[int, dict[str, Any]] = {}
         self._records: set[tuple[str, str]] = set()
 
-    def lock(self, ids: Collection[int], *, with_records: bool) -> list[Run]:
-        """Lock and load these instances with all their tokens, waiting for the locks if need be."""
+    def lock(self, ids: Collection[int], *, with_records: bool, wait: bool = True) -> list[Run]:
+        """Lock and load these instances with all their tokens. Without `wait`, those that are locked are left out."""
         if (write := saving.current()) and (shared := {pk: write.runs[pk] for pk in ids if pk in write.runs}):
             # A receiver of a flow's write has come back to the engine. The writer's batch will save these runs.
             self.runs |= shared
-            return [*shared.values(), *self.lock([pk for pk in ids if pk not in shared], with_records=with_records)]
+            others = [pk for pk in ids if pk not in shared]
+            return [*shared.values(), *self.lock(others, with_records=with_records, wait=wait)]
         if not ids:
             return []
         if with_records:
             self._lock_records(ProcessInstance.objects.filter(pk__in=ids).values_list("record_model", "record_key"))
-        locked, tokens = claim_queries.instances(ids), claim_queries.tokens_of(ids)
+        locked = claim_queries.instances(ids, wait=wait)
+        tokens = claim_queries.tokens_of([instance.pk for instance, _digest in locked]) if locked else {}
         runs = [self._add(instance, graph_of(digest), tokens[instance.pk]) for instance, digest in locked]
-        for run in runs:
-            waits.take_in_events(run)
         return self.attach_records(runs) if with_records else runs
 
     def take(self, tokens: QuerySet[Token], limit: int) -> list[Run]:
@@ -65,14 +64,11 @@ class Batch(BatchContext):
                 if instance.record_model:
                     self._records.add(record)
                 runs.append(self._add(instance, graph_of(digest), [token]))
-        if branching := [
-            run for run in runs if run.tokens[0].state == Token.State.EVENT or run.process.has_several_tokens
-        ]:
+        if branching := [run for run in runs if run.process.has_several_tokens]:
             tokens_by_instance = claim_queries.tokens_of([run.instance.pk for run in branching])
             for run in branching:
                 run.tokens = tokens_by_instance[run.instance.pk]
                 self._note_loaded(run.tokens)
-                waits.take_in_events(run)
         return runs
 
     def attach_records(self, runs: list[Run]) -> list[Run]:
@@ -117,6 +113,7 @@ class Batch(BatchContext):
             token.pk = pk
         writes.update(ProcessInstance, _STATE_COLUMNS, moved)
         writes.update(ProcessInstance, _CONTENT_COLUMNS, with_new_contents)
+        self.inbox.write(writes)
         self.pending.write(writes)
         if "admission" in vars(self):
             self.admission.save()
@@ -133,6 +130,8 @@ class Batch(BatchContext):
     def _add(self, instance: ProcessInstance, process: Process, tokens: list[Token]) -> Run:
         self._states[instance.pk] = instance.state, instance.activity
         self._note_loaded(tokens)
+        if process.receives_events:
+            self.inbox.expect_events(instance.pk)
         run = self.runs[instance.pk] = Run(self, instance, process, tokens)
         return run
 
@@ -140,6 +139,8 @@ class Batch(BatchContext):
         """Copy the tokens' loaded values, so that `save` writes only the columns that change."""
         for token in tokens:
             self._loaded[token.pk] = token.__dict__.copy()
+            if token.awaits:
+                self.inbox.expect_message(token)
 
     def _lock_records(self, records: Iterable[tuple[str, str]]) -> dict[tuple[str, str], Model | None]:
         """Lock records by model label and key. Models go in sorted order, to avoid deadlocks."""

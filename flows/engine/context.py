@@ -9,6 +9,7 @@ from typing import Any
 from flows.db import clock
 from flows.engine.calls.admission import Admission
 from flows.engine.calls.claims import Claim
+from flows.engine.inbox import Inbox
 from flows.engine.pending import PendingWrites
 from flows.engine.settings import Settings
 from flows.records.events import RecordEvent
@@ -26,6 +27,7 @@ class BatchContext:
         self.topics: Mapping[str, float] = {}
         self.rows = Rows(wait=not in_worker)
         self.pending = PendingWrites(self.now, actor)
+        self.inbox = Inbox()
         #: Its runs, by instance id.
         self.runs: dict[int, Any] = {}
         self.claims: list[Claim] = []

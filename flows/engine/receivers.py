@@ -10,16 +10,16 @@ import logging
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from django.db import Error as DatabaseError
-from django.db.models import Model
+from django.db.models import Model, QuerySet
 
 from flows import signals
 from flows.db import clock, statements
 from flows.db.primary import connection
 from flows.db.uncommitted import Uncommitted
-from flows.models import Token
+from flows.models import Message, Token
 
 logger = logging.getLogger("flows")
 
@@ -40,8 +40,8 @@ class _Save:
     #: Whether the write commits before the receivers run.
     commits: bool
     statements: list[str]
-    #: By the time that they are held until, the instances whose tokens are.
-    held: dict[float, list[int]] = field(default_factory=dict)
+    #: The tokens and messages that are held.
+    held: list[QuerySet[Any]] = field(default_factory=list)
     reviews: list[_Review] = field(default_factory=list)
 
 
@@ -72,13 +72,14 @@ def review(model: type[Model], run: Callable[[], None]) -> None:
         save.reviews.append(_Review(model, len(save.statements), Uncommitted(), run))
 
 
-def announce(instance_ids: Collection[int], now: float) -> None:
-    """Wake a worker for these instances' new tokens, which are due `now`, or hold them for the receivers."""
+def announce(ids: Collection[int], now: float, *, are_messages: bool = False) -> None:
+    """Wake a worker for these instances' new tokens, or these messages, which are due `now`. Or hold them for now."""
     save, due = _current(), now
     if save and save.commits:
         due = now + HOLD_SECONDS
-        Token.objects.filter(instance_id__in=instance_ids, due=now).update(due=due)
-        save.held.setdefault(due, []).extend(instance_ids)
+        rows = Message.objects.filter(pk__in=ids) if are_messages else Token.objects.filter(instance_id__in=ids)
+        rows.filter(due=now).update(due=due)
+        save.held.append(rows.filter(due=due))
     signals.work_due.send(Token, at=due)
 
 
@@ -92,8 +93,8 @@ def _release(save: _Save) -> None:
         return
     try:
         now = clock.now()
-        for due, instance_ids in save.held.items():
-            Token.objects.filter(instance_id__in=instance_ids, due=due).update(due=now)
+        for rows in save.held:
+            rows.update(due=now)
         signals.work_due.send(Token, at=now)
     except DatabaseError:
         # The row is committed, so its save() must not appear to have failed.

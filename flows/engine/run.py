@@ -12,6 +12,7 @@ from flows.db.primary import nonce
 from flows.engine import variables
 from flows.engine.calls.retries import Failure
 from flows.engine.context import BatchContext
+from flows.engine.inbox import repeat_notice
 from flows.language.graph import Defective, Edge, Node, Path, Process
 from flows.models import ProcessInstance, Token
 from flows.models.history import Kind
@@ -24,6 +25,11 @@ _ERROR_OUTLETS = ("onError", "catch")
 _CARRIED = ("error", "sideOf")
 _ACTIVE = (TokenState.READY, TokenState.RUNNING, TokenState.REPORTED)
 _SHORTEST_DELAY, _LONGEST_DELAY = 0.02, 2.0
+
+
+def lock_delay(waited: float) -> float:
+    """How long to wait before trying a lock again, once it has been out of reach for `waited` seconds."""
+    return min(max(waited / 4, _SHORTEST_DELAY), _LONGEST_DELAY)
 
 
 class Run:
@@ -55,6 +61,11 @@ class Run:
     def secrets(self) -> list[Any]:
         return variables.secrets(self.process, self.vars)
 
+    @property
+    def may_go_on(self) -> bool:
+        """Whether it is live, or has ended on an error route from which an operator can run it again."""
+        return self.instance.is_live or (self.instance.state == State.COMPLETED and "failed" in self.memory)
+
     def read(self, path: Path) -> Any:
         return self.batch.rows.read(self.record, path)
 
@@ -77,6 +88,16 @@ class Run:
         if values and self.instance.is_live:
             self.instance.vars = {**self.vars, **values}
             self.contents_changed = True
+            self._wake_readers()
+
+    def set_action(self, action: str | None) -> None:
+        self.remember({"action": action})
+        self._wake_readers()
+
+    def wake(self, token: Token, at: float | None = None) -> None:
+        """Make a waiting token due, now or `at` an earlier time, so that its step looks again at what it waits for."""
+        at = self.batch.now if at is None else at
+        token.due = at if token.due is None else min(token.due, at)
 
     def note(self, kind: Kind, step: str = "", **details: Any) -> None:
         """Add an entry to the instance's history."""
@@ -108,7 +129,7 @@ class Run:
         """Put the token at a step, ready to take it, with a new visit and no attempts yet."""
         token.step, token.visit, token.steps_since_wait = step, nonce(), token.steps_since_wait + 1
         token.attempts = token.attempts_used = 0
-        token.code = token.report = token.held_since = None
+        token.code = token.report = token.held_since = token.awaits = None
         token.message = token.topic = token.breaker = ""
         token.data = cast(TokenData, {key: value for key, value in token.data.items() if key in _CARRIED})
         self.set_state(token, TokenState.READY, self.batch.now)
@@ -133,7 +154,7 @@ class Run:
         """Try the token again shortly, because a row that it needs is locked. The delay grows while that lasts."""
         now = self.batch.now
         token.blocked_since = token.blocked_since or now
-        token.due = now + min(max((now - token.blocked_since) / 4, _SHORTEST_DELAY), _LONGEST_DELAY)
+        token.due = now + lock_delay(now - token.blocked_since)
 
     def log_incident(self, token: Token, failure: Failure, *, routed: bool) -> None:
         """Record the failure as an incident: an open one, or one that is already resolved if it was `routed`."""
@@ -206,6 +227,12 @@ class Run:
         self.instance.state, self.instance.ended_at = ending.value, self.batch.pending.moment
         if self.vars:
             self._erase(self.process.secrets)
+        inbox = self.batch.inbox
+        if not self.may_go_on:
+            inbox.discard(inbox.events(self.instance.pk))
+        if after := self.memory.get("again"):
+            self.remember({"again": None})
+            inbox.outgoing.append(repeat_notice(self.instance.process, self.instance.record_key, after))
         self.batch.pending.announce(signals.instance_ended, instance=self.instance)
 
     def derive_state(self) -> None:
@@ -221,6 +248,11 @@ class Run:
                 instance.activity = Activity.RETRYING.value
             else:
                 instance.activity = (Activity.RUNNING if any(s in _ACTIVE for s in states) else Activity.WAITING).value
+
+    def _wake_readers(self) -> None:
+        for token in self.tokens:
+            if token.state == TokenState.WAITING and self.step_of(token).watches_vars:
+                self.wake(token)
 
     def _erase(self, names: list[str]) -> None:
         """Delete these vars, and remember that they were erased."""

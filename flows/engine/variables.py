@@ -31,16 +31,15 @@ def checked(
             raise InvalidInput(f"The step may not set the var {name!r}: list it in the step's `produces`.")
     budget = MAX_VARS_BYTES
     for name, value in given.items():
-        budget = _check_value(name, value, 0, budget)
-    try:
-        text = json.dumps({**(held or {}), **given}, ensure_ascii=False, separators=(",", ":"))
-        size = len(text.encode())
-    except ValueError as error:
-        raise InvalidInput("Vars must be JSON: they hold text that is not Unicode, or a number too long.") from error
-    if size > MAX_VARS_BYTES:
-        raise _too_large()
-    stored = json.loads(text)
+        budget = _check_value(f"The var {name!r}", value, 0, budget)
+    stored = _copy("Vars", {**(held or {}), **given})
     return {name: stored[name] for name in given}
+
+
+def checked_payload(payload: Any) -> Any:
+    """Check a message's payload, which must fit into a var, and return a copy to store."""
+    _check_value("The payload", payload, 0, MAX_VARS_BYTES)
+    return _copy("A payload", payload)
 
 
 def secrets(process: Process, *held: Mapping[str, Any]) -> list[Any]:
@@ -48,26 +47,37 @@ def secrets(process: Process, *held: Mapping[str, Any]) -> list[Any]:
     return [values[name] for values in held for name in process.secrets if name in values]
 
 
-def _check_value(name: str, value: Any, depth: int, budget: int) -> int:
+def _copy(what: str, value: Any) -> Any:
+    try:
+        text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+        size = len(text.encode())
+    except ValueError as error:
+        raise InvalidInput(f"{what} must be JSON, with no text that is not Unicode and no number too long.") from error
+    if size > MAX_VARS_BYTES:
+        raise _too_large()
+    return json.loads(text)
+
+
+def _check_value(what: str, value: Any, depth: int, budget: int) -> int:
     """Refuse a value that is not JSON, and return the size budget left, so that a huge value is refused early."""
     budget -= len(value) + 1 if isinstance(value, str) else 1
     if budget < 0:
         raise _too_large()
     if isinstance(value, dict | list | tuple):
         if depth >= _DEEPEST:
-            raise InvalidInput(f"The var {name!r} is nested more than {_DEEPEST} levels deep.")
+            raise InvalidInput(f"{what} is nested more than {_DEEPEST} levels deep.")
         if isinstance(value, dict) and not all(isinstance(key, str) for key in value):
-            raise InvalidInput(f"The var {name!r} is not JSON: it holds a mapping with a key that is not text.")
+            raise InvalidInput(f"{what} is not JSON: it holds a mapping with a key that is not text.")
         for member in (*value, *value.values()) if isinstance(value, dict) else value:
-            budget = _check_value(name, member, depth + 1, budget)
+            budget = _check_value(what, member, depth + 1, budget)
     elif isinstance(value, str) and "\0" in value:
-        raise InvalidInput(f"The var {name!r} holds a NUL character, which the database cannot store.")
+        raise InvalidInput(f"{what} holds a NUL character, which the database cannot store.")
     elif isinstance(value, float) and not math.isfinite(value):
-        raise InvalidInput(f"The var {name!r} is not JSON: it holds {value}.")
+        raise InvalidInput(f"{what} is not JSON: it holds {value}.")
     elif not isinstance(value, str | int | float | None):
-        raise InvalidInput(f"The var {name!r} is not JSON: it holds a {type(value).__name__}.")
+        raise InvalidInput(f"{what} is not JSON: it holds a {type(value).__name__}.")
     return budget
 
 
 def _too_large() -> InvalidInput:
-    return InvalidInput(f"An instance's vars may take at most {MAX_VARS_BYTES // 1024} KB as JSON.")
+    return InvalidInput(f"An instance's vars, or a payload, may take at most {MAX_VARS_BYTES // 1024} KB as JSON.")

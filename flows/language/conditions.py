@@ -9,7 +9,7 @@ from typing import Any
 from lark import Lark, Token, Tree, UnexpectedInput
 
 from flows.language import maximums
-from flows.language.graph import Condition, Scope
+from flows.language.graph import Condition, Path, Scope
 from flows.language.operands import Binder, Vocabulary
 from flows.language.problems import Location, needed, shown, tolerant
 
@@ -39,9 +39,10 @@ def _parser() -> Lark:
 @tolerant
 def compile_condition(texts: Sequence[str], vocabulary: Vocabulary, location: Location) -> Condition:
     """A condition that holds when all of `texts` do."""
-    tests = [_compile(text, Binder(vocabulary, location.at(index))) for index, text in enumerate(texts)]
+    paths: list[Path] = []
+    tests = [_compile(text, Binder(vocabulary, location.at(index), paths)) for index, text in enumerate(texts)]
     text = texts[0].strip() if len(texts) == 1 else " && ".join(f"({text.strip()})" for text in texts)
-    return Condition(text=text, holds=_joined(all, tests))
+    return Condition(text=text, holds=_joined(all, tests), paths=tuple(paths))
 
 
 @tolerant

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from flows.language.members import members
+from flows.language.operands import Vocabulary
 from flows.language.outline import Draft
 from flows.language.problems import Location, Refused, shown
 from flows.registry import Registration
@@ -24,6 +26,8 @@ class Context:
     record_refused: bool = False
     #: Whether the process starts after its record is deleted.
     deleted: bool = False
+    #: The name of the message that starts the process, if one does.
+    started_by: str | None = None
     vars: dict[str, str | None] = field(default_factory=dict)
     vars_refused: bool = False
     #: The steps that a failure's route reaches.
@@ -50,6 +54,24 @@ class Context:
             location.refuse(
                 f"the var {shown(name)} is not declared in the process's `vars`.{location.suggest(name, self.vars)}"
             )
+
+    def check_into(self, name: str, location: Location) -> None:
+        """Check the var that gets a message's payload."""
+        self.check_var(name, location)
+        if self.record and name in members(self.record.model):
+            location.refuse_new(
+                f"{shown(name)} is also a field of `{self.record.model.__name__}`, so a path that starts with it "
+                "would read the field and not the message. Rename the var."
+            )
+
+    def vocabulary(self, uses: Collection[str] | None = None) -> Vocabulary:
+        """What a step's condition may name. `uses` limits the vars."""
+        return Vocabulary(
+            model=self.record.model if self.record else None,
+            vars=self.vars if uses is None else uses,
+            actions=self.actions,
+            incomplete=self.record_refused or self.vars_refused,
+        )
 
     def var_names(self, names: list[str] | None, location: Location) -> frozenset[str] | None:
         for index, name in enumerate(names or ()):

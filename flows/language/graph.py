@@ -6,7 +6,7 @@ or a step in a branch with no route of its own.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, StrEnum
 from functools import cached_property
@@ -14,6 +14,7 @@ from typing import Any, ClassVar, Literal, Protocol, TypeVar
 
 from django.db.models import Field, Model
 
+from flows.language import maximums
 from flows.language.durations import Duration
 from flows.registry import Registration
 
@@ -28,6 +29,7 @@ class Event(StrEnum):
     TRANSITION = "onTransition"
     DELETE = "onDelete"
     NOTIFY_FAILED = "onNotifyFailed"
+    MESSAGE = "onMessage"
 
 
 class Scope(Protocol):
@@ -47,6 +49,8 @@ class Scope(Protocol):
 class Condition:
     text: str
     holds: Callable[[Scope], bool]
+    #: The fields that it reads.
+    paths: tuple[Path, ...] = ()
 
 
 class Computed(Enum):
@@ -84,6 +88,25 @@ class FieldValue:
 @dataclass(frozen=True)
 class VarValue:
     name: str
+    #: The keys and list positions to follow inside the var.
+    members: tuple[str, ...] = ()
+
+    def read(self, held: Mapping[str, Any]) -> Any:
+        """The value among the vars that are `held`, or None if any part of the way is missing."""
+        value = held.get(self.name)
+        for member in self.members:
+            if isinstance(value, list):
+                value = {str(position): item for position, item in enumerate(value)}
+            value = value.get(member) if isinstance(value, dict) else None
+        return value
+
+    @classmethod
+    def among(cls, declared: Collection[str], text: str) -> VarValue | None:
+        """What `text` reads, if it starts with a declared var. A var's own name may hold dots."""
+        parts = text.split(".")
+        most = min(len(parts), maximums.NAME_LENGTH)
+        names = ((".".join(parts[:length]), parts[length:]) for length in range(most, 0, -1))
+        return next((cls(name, tuple(members)) for name, members in names if name in declared), None)
 
 
 @dataclass(frozen=True)
@@ -175,6 +198,8 @@ class Node:
     is_join: ClassVar[bool] = False
     #: A timer that reads a date fires as that day begins. Otherwise the date is the last valid day.
     fires_as_date_begins: ClassVar[bool] = False
+    #: A token that waits here must look again when a var or `action` changes.
+    watches_vars: ClassVar[bool] = False
 
     name: str
     line: int
@@ -203,6 +228,21 @@ class Node:
     @property
     def timers(self) -> tuple[Timer, ...]:
         return ()
+
+    @property
+    def watched(self) -> tuple[Path, ...]:
+        """The fields that a token waiting here must read again whenever they are written."""
+        return tuple(timer.until for timer in self.timers if timer.until)
+
+    @property
+    def keeps_events(self) -> bool:
+        """Whether an event on a row that comes before a token does is kept for it."""
+        return False
+
+    @property
+    def receives_events(self) -> bool:
+        """Whether events are stored for it, be it only while a token waits here."""
+        return self.keeps_events
 
     @property
     def written_fields(self) -> tuple[Field[Any, Any], ...]:
@@ -381,19 +421,10 @@ class TimedWait(Node):
 
 
 @dataclass(frozen=True, kw_only=True)
-class EventWait(Node):
-    event: Event
-    source: Registration
-    #: The source's foreign key to the record; None when the source is the record itself.
-    via: Field[Any, Any] | None
-    #: The condition that the event must meet. Its paths start at the source's row.
-    when: Condition | None = None
-    expire: Timer | None = None
+class Wait(Node):
+    """A wait for something other than a time, which gives up at `expire`."""
 
-    @property
-    def adds_tokens(self) -> bool:
-        """True, because its events reach the instance as message tokens."""
-        return True
+    expire: Timer | None = None
 
     @property
     def timers(self) -> tuple[Timer, ...]:
@@ -403,6 +434,50 @@ class EventWait(Node):
         yield Edge("next", self.next)
         if self.expire:
             yield Edge("expire", self.expire.then)
+
+
+@dataclass(frozen=True, kw_only=True)
+class EventWait(Wait):
+    event: Event
+    source: Registration
+    #: The source's foreign key to the record; None when the source is the record itself.
+    via: Field[Any, Any] | None
+    #: Its paths start at the source's row.
+    when: Condition | None = None
+
+    @property
+    def keeps_events(self) -> bool:
+        return True
+
+
+@dataclass(frozen=True, kw_only=True)
+class ConditionWait(Wait):
+    watches_vars = True
+
+    condition: Condition
+
+    @property
+    def watched(self) -> tuple[Path, ...]:
+        return self.condition.paths
+
+    @property
+    def receives_events(self) -> bool:
+        return True
+
+
+@dataclass(frozen=True, kw_only=True)
+class MessageWait(Wait):
+    watches_vars = True
+
+    message: str
+    #: Where the message's key is read. None stands for the instance's business key.
+    key: FieldValue | VarValue | None = None
+    #: The var that gets the payload.
+    into: str | None = None
+
+    @property
+    def watched(self) -> tuple[Path, ...]:
+        return (self.key.path,) if isinstance(self.key, FieldValue) else ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -427,6 +502,8 @@ class Defective(Node):
     reason: str
     #: The routes that it declares, so that it can still be drawn.
     declared: tuple[Edge, ...] = ()
+    #: For a wait, the key that says what ends it.
+    ending: str = ""
 
     def edges(self) -> Iterator[Edge]:
         yield from self.declared
@@ -435,6 +512,10 @@ class Defective(Node):
     def adds_tokens(self) -> bool:
         """True, because it may have added some while it could still be run."""
         return True
+
+    @property
+    def keeps_events(self) -> bool:
+        return self.ending in Event.__members__.values()
 
     @property
     def defect(self) -> str:
@@ -451,6 +532,9 @@ class Trigger:
     business_key: Field[Any, Any] | None = None
     timestamp_key: bool = False
     repeat: bool = False
+    #: With `onMessage`, the message's name, and the var that gets its payload.
+    message: str = ""
+    into: str | None = None
     #: Why a stored trigger can no longer be evaluated.
     defect: str | None = None
 
@@ -501,9 +585,19 @@ class Process:
         return any(step.adds_tokens for step in self.steps.values())
 
     @cached_property
-    def reads_dates(self) -> bool:
-        """Whether any timer reads a date from the record."""
-        return any(timer.until for step in self.steps.values() for timer in step.timers)
+    def is_readable(self) -> bool:
+        """Whether this code can tell all that its instances wait for."""
+        return not (self.defect or self.steps_of(Defective))
+
+    @cached_property
+    def receives_events(self) -> bool:
+        """Whether an instance can have events stored for it. If not, a batch need not look for them."""
+        return any(step.receives_events for step in self.steps.values())
+
+    @cached_property
+    def watched(self) -> frozenset[Path]:
+        """The fields that any of its waits and timers must read again whenever they are written."""
+        return frozenset(path for step in self.steps.values() for path in step.watched)
 
     @property
     def secrets(self) -> list[str]:

@@ -25,9 +25,9 @@ def bind_record(process: Checked[ProcessKeys], context: Context) -> None:
     misspelt = process.faulty - keys_of(ProcessKeys).keys()
     context.record_refused = bool(process.among(("trigger", "record")) or misspelt)
     if keys.trigger:
-        if keys.record:
+        events, context.started_by = _events(keys.trigger), keys.trigger.on_message
+        if keys.record and events.keys() - {graph.Event.MESSAGE}:
             at("record").refuse("the `trigger` already names the model. Keep `record` only to start by hand alone.")
-        events = _events(keys.trigger)
         if not events and "trigger" in process.faulty:
             return
         if len(events) != 1:
@@ -36,8 +36,11 @@ def bind_record(process: Checked[ProcessKeys], context: Context) -> None:
             )
         [(event, model)] = events.items()
         context.deleted = event is graph.Event.DELETE
-        context.record = find_registered(model, at("trigger", event.value))
-    elif keys.record:
+        if context.started_by:
+            context.record_refused = bool(process.among(("record",)) or misspelt)
+        else:
+            context.record = find_registered(model, at("trigger", event.value))
+    if keys.record and not context.record:
         context.record = find_registered(keys.record, at("record"))
     context.record_refused &= context.record is None
 
@@ -66,6 +69,7 @@ def build_trigger(keys: TriggerKeys, context: Context, location: Location, defec
             location.at("repeat").refuse(
                 "a record is deleted only once, so it does nothing with `onDelete`. Remove it."
             )
+        _check_message_keys(keys, context, location)
         if record := context.record:
             if event is graph.Event.TRANSITION:
                 tolerant(find_status)(record, location.at(event.value))
@@ -78,8 +82,28 @@ def build_trigger(keys: TriggerKeys, context: Context, location: Location, defec
         business_key=business_key,
         timestamp_key=bool(business_key and keys.business_key_strategy),
         repeat=keys.repeat,
+        message=keys.on_message or "",
+        into=keys.into,
         defect=" ".join(reasons) or defect,
     )
+
+
+def _check_message_keys(keys: TriggerKeys, context: Context, location: Location) -> None:
+    """Refuse the keys that do nothing with `onMessage`, or without it."""
+    at = location.at
+    if not keys.on_message:
+        if keys.into:
+            at("into").refuse("it takes a message's payload, and does nothing without `onMessage`. Remove it.")
+        return
+    if keys.into:
+        context.check_into(keys.into, at("into"))
+    if keys.repeat:
+        at("repeat").refuse("every message starts an instance, so it does nothing with `onMessage`. Remove it.")
+    if keys.business_key_strategy:
+        at("businessKeyStrategy").refuse("the message's key is the business key, so none is ever blank. Remove it.")
+    for key, value in (("when", keys.when), ("businessKey", keys.business_key)):
+        if value and not (context.record or context.record_refused):
+            at(key).refuse("it reads the record, and the process has none. Give the process a `record`.")
 
 
 @tolerant

@@ -132,14 +132,23 @@ class _Mail:
             if not conf.setting("APP_URL"):
                 raise location.refuse(f'`{{{name}}}` needs the address of the site. Set FLOWS["APP_URL"].')
             return LINKS[name]
-        if name.startswith("vars."):
+        if name.startswith("vars.") or self._starts_with_var(name):
             return self._var(name.removeprefix("vars."), location)
         value = self._field(name, location)
         if kind_of(value.path[-1]) is Kind.ROW and (title := name_field(value.path[-1])):
             return FieldValue(path=(*value.path, title), of_record=value.of_record)
         return value
 
-    def _var(self, name: str, location: Location) -> VarValue:
+    def _starts_with_var(self, name: str) -> bool:
+        """Whether a placeholder without `vars.` reads a var. A field of the same name comes first."""
+        model = self.fan_out.model if self.fan_out else self.context.record and self.context.record.model
+        head = name.partition(".")[0]
+        is_field = (model and head in members(model)) or (self.fan_out and head == "record")
+        return not is_field and VarValue.among(self.context.vars, name) is not None
+
+    def _var(self, text: str, location: Location) -> VarValue:
+        var = VarValue.among(self.context.vars, text) or VarValue(text)
+        name = var.name
         self.context.check_var(name, location)
         if self.context.vars.get(name):
             raise location.refuse(
@@ -147,7 +156,7 @@ class _Mail:
             )
         if self.uses is not None and name in self.context.vars and name not in self.uses:
             raise location.refuse(f"the var {shown(name)} is not among the step's `uses`. Add it there.")
-        return VarValue(name)
+        return var
 
     @tolerant
     def attachment(self, name: str, location: Location) -> Literal["print", "recordPrint"]:

@@ -14,7 +14,7 @@ from lark import Token
 
 from flows.language import values
 from flows.language.comparing import ORDERINGS, compare, iso_moment
-from flows.language.graph import Path, Scope
+from flows.language.graph import Path, Scope, VarValue
 from flows.language.members import Kind, find_path, kind_of, label, members, name_field, related
 from flows.language.problems import Location, Refused, shown
 from flows.registry import registry
@@ -49,6 +49,8 @@ class Operand:
 class Binder:
     vocabulary: Vocabulary
     location: Location
+    #: The paths that have been bound so far.
+    paths: list[Path]
 
     def flag(self, token: Token) -> Callable[[Scope], bool]:
         operand = self._operand(token)
@@ -87,12 +89,14 @@ class Binder:
             raise self.location.refuse(f"a `when` sees only fields, not {shown(word)}. Test it in a decision.")
         if word == "action" and self.vocabulary.actions is not None:
             return Operand(word, Kind.TEXT, lambda scope: scope.action, is_action=True)
-        if declared is not None and (name := word.removeprefix("vars.")) in declared:
-            if is_field and word == name:
+        var = VarValue.among(declared or (), word.removeprefix("vars."))
+        if var and not (is_field and var.members):
+            if is_field and word == var.name:
                 self.location.refuse_new(f"{shown(word)} is both a field and a var. Rename the var.")
-            return Operand(word, None, lambda scope: scope.vars.get(name))
+            return Operand(word, None, lambda scope: var.read(scope.vars))
         if model and is_field:
             path = find_path(model, word, self.location)
+            self.paths.append(path)
             return Operand(word, kind_of(path[-1]), lambda scope: scope.read(path), path)
         raise self._unknown(word)
 

@@ -127,6 +127,10 @@ class WaitArgs(RoutedArgs):
     on_create: Text | None = None
     on_update: Text | None = None
     on_transition: Text | None = None
+    if_: Text | None = Field(None, alias="if")
+    message: Name | None = None
+    key: Text | None = None
+    into: Name | None = None
     via: Text | None = None
     when: Annotated[Texts, Field(min_length=1)] | None = None
     expire: AfterKeys | None = None
@@ -171,6 +175,8 @@ class TriggerKeys(Keys):
     on_transition: Text | None = None
     on_delete: Text | None = None
     on_notify_failed: Text | None = None
+    on_message: Name | None = None
+    into: Name | None = None
     when: Annotated[Texts, Field(min_length=1)] | None = None
     business_key: Text | None = None
     business_key_strategy: Literal["timestamp"] | None = None

@@ -8,13 +8,12 @@ from typing import Any
 from flows.language import graph
 from flows.language.conditions import compile_condition
 from flows.language.context import Context
-from flows.language.operands import Vocabulary
 from flows.language.outline import Draft
 from flows.language.problems import needed, tolerant
 from flows.language.schema import DecisionArgs
 from flows.language.services import build_service
 from flows.language.tasks import build_task
-from flows.language.waits import build_wait
+from flows.language.waits import ENDINGS, build_wait
 
 
 def _decision(draft: Draft, context: Context, common: dict[str, Any]) -> graph.Node:
@@ -23,13 +22,7 @@ def _decision(draft: Draft, context: Context, common: dict[str, Any]) -> graph.N
     if keys.else_ and keys.next:
         at("next").refuse("`then` and `else` cover every case, so it would never be taken. Remove it.")
     uses = context.var_names(keys.uses, at("uses"))
-    vocabulary = Vocabulary(
-        model=context.record.model if context.record else None,
-        vars=context.vars if uses is None else uses,
-        actions=context.actions,
-        incomplete=context.record_refused or context.vars_refused,
-    )
-    condition = needed(compile_condition([needed(keys.if_)], vocabulary, at("if")))
+    condition = needed(compile_condition([needed(keys.if_)], context.vocabulary(uses), at("if")))
     return graph.Decision(**common, uses=uses, condition=condition, then=draft.route("then"))
 
 
@@ -63,4 +56,6 @@ def build_step(draft: Draft, context: Context, process_defect: str | None) -> gr
         names = getattr(draft.args.keys, key, None)
         common[key] = None if names is None else frozenset(names)
     edges = sorted(draft.edges, key=lambda edge: edge.outlet != "next")
+    if draft.kind == "wait":
+        common["ending"] = next(iter(draft.args.among(ENDINGS)), "")
     return graph.Defective(**common, reason=" ".join(reasons) or process_defect or "", declared=tuple(edges))

@@ -3,6 +3,7 @@ from flows.models.definitions import Listener, ProcessDefinition, PublishedFile
 from flows.models.history import AttemptStatistic, HistoryEntry
 from flows.models.incidents import Incident
 from flows.models.instances import ProcessInstance, Started, StartRequest
+from flows.models.messages import Message
 from flows.models.tasks import UserTask
 from flows.models.tokens import Token
 from flows.models.workers import Heartbeat, Place
@@ -14,6 +15,7 @@ __all__ = [
     "HistoryEntry",
     "Incident",
     "Listener",
+    "Message",
     "Pause",
     "Place",
     "ProcessDefinition",

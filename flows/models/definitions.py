@@ -66,6 +66,7 @@ def graph_of(digest: str) -> Process:
 class Listener(models.Model):
     """Says that a process needs an event on a model, so that a save finds out with one query whether any does."""
 
+    #: For `onMessage`, the message's name.
     model = models.CharField(max_length=200)
     event = models.CharField(max_length=20)
     process = name_field()

@@ -74,7 +74,7 @@ class InstanceQuerySet(PrimaryQuerySet["ProcessInstance"]):
 
     def with_token(self, **lookups: Any) -> InstanceQuerySet:
         """Those with a path that matches: `step=` for where it is, or `code=` for its latest failure there."""
-        return self.filter(pk__in=self._related("tokens").paths().filter(**lookups).values("instance_id"))
+        return self.filter(pk__in=self._related("tokens").filter(**lookups).values("instance_id"))
 
     def for_record(self, record: models.Model) -> InstanceQuerySet:
         return self.filter(record_model__in=labels_of(type(record)), record_key=key_of(record))

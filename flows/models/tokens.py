@@ -17,10 +17,6 @@ from flows.state import DataKey, Report, TokenData, TokenState
 
 
 class TokenQuerySet(PrimaryQuerySet["Token"]):
-    def paths(self) -> TokenQuerySet:
-        """The tokens that mark where an instance is: all except messages."""
-        return self.exclude(state=TokenState.EVENT)
-
     def overdue(self, at: float | None = None) -> TokenQuerySet:
         """The tokens that have been due, or blocked by a locked record, for longer than OVERDUE_AFTER."""
         limit = _overdue_before(at)
@@ -29,10 +25,6 @@ class TokenQuerySet(PrimaryQuerySet["Token"]):
     def unfetched(self, at: float | None = None) -> TokenQuerySet:
         """The external tasks that have been on offer for longer than OVERDUE_AFTER."""
         return self.filter(state=TokenState.OFFERED, since__lt=_overdue_before(at)).exclude(topic="")
-
-    def earliest_due(self) -> float | None:
-        earliest: float | None = self.filter(due__isnull=False).aggregate(due=models.Min("due"))["due"]
-        return earliest
 
 
 def _overdue_before(at: float | None) -> float:
@@ -68,6 +60,8 @@ class Token(models.Model):
     message = models.TextField(blank=True, default="")
     topic = name_field(blank=True, default="")
     breaker = name_field(blank=True, default="")
+    #: At a wait for a message, the address of that message.
+    awaits = models.CharField(max_length=32, null=True)  # noqa: DJ001
     #: When an open breaker first held it on this visit.
     held_since = models.FloatField(null=True)
     #: When a locked row first kept it from taking its step.
@@ -93,6 +87,9 @@ class Token(models.Model):
                 name="flows_token_failing",
             ),
             models.Index(fields=["breaker", "since"], condition=models.Q(state="held"), name="flows_token_held"),
+            models.Index(
+                fields=["awaits", "since", "id"], condition=models.Q(awaits__isnull=False), name="flows_token_awaits"
+            ),
         ]
         constraints = [routines.REPORT, routines.START]
 

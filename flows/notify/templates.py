@@ -35,7 +35,7 @@ class Filler:
             case FieldValue():
                 return self.rows.read(self.record if part.of_record else self.row, part.path)
             case VarValue():
-                return self.instance.vars.get(part.name)
+                return part.read(self.instance.vars)
             case SettingValue():
                 return getattr(settings, part.name)
             case Link():

@@ -63,6 +63,8 @@ def publish_process(process: Process, *, by: Any = None) -> ProcessDefinition:
     lock(process.name)
     digest, earlier = digest_of(process.source), ProcessDefinition.objects.current().filter(name=process.name).first()
     if earlier and earlier.digest == digest:
+        # The same text may need more listeners now: a model that it reads may have been registered since.
+        _listen_for_instances(process)
         return earlier
     if earlier:
         earlier.is_current = False
@@ -91,11 +93,16 @@ def _listen(definition: ProcessDefinition, process: Process) -> None:
     """Write the Listener rows for the definition's trigger, and for the events that its instances need."""
     listeners = Listener.objects.filter(process=definition.name)
     listeners.filter(starts__isnull=False).delete()
-    if process.record is None:
-        return
-    common: dict[str, Any] = {"process": definition.name, "record_model": process.record.label}
-    if process.trigger and definition.enabled:
-        Listener.objects.create(model=process.record.label, event=process.trigger.event, starts=definition, **common)
-    # Earlier versions' listeners stay, for the instances that still run on them.
+    record_model = process.record.label if process.record else ""
+    if (trigger := process.trigger) and definition.enabled and (model := trigger.message or record_model):
+        Listener.objects.create(
+            model=model, event=trigger.event, starts=definition, process=definition.name, record_model=record_model
+        )
+    _listen_for_instances(process)
+
+
+def _listen_for_instances(process: Process) -> None:
+    """Earlier versions' listeners stay, for the instances that still run on them."""
+    common: dict[str, Any] = {"process": process.name, "record_model": process.record.label if process.record else ""}
     for model, event, via in delivery.listened_for(process):
         Listener.objects.get_or_create(model=model, event=event, via=via, starts=None, **common)

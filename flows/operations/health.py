@@ -9,7 +9,7 @@ from django.db.models import Min
 
 from errorcodes import assign_codes
 from flows import conf
-from flows.db import clock
+from flows.db import claim_queries, clock
 from flows.models import Heartbeat, Incident, Token
 
 
@@ -32,7 +32,7 @@ class Health:
 @assign_codes()
 def health() -> Health:
     now = clock.now()
-    due = Token.objects.earliest_due()
+    due = claim_queries.earliest_due()
     blocked = Token.objects.filter(blocked_since__isnull=False).aggregate(since=Min("blocked_since"))["since"]
     seen = Heartbeat.objects.values_list("at", flat=True).first()
     overdue, patience = max(now - (due or now), 0), conf.seconds(conf.setting("OVERDUE_AFTER"))

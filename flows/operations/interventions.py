@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 from flows.engine import cancelling
@@ -79,8 +78,7 @@ def cancel(instance: Targets, *, by: Any = None, reason: str = "", progress: Pro
     actor, reason = actor_of(by), checked_reason(reason)
 
     def act(target: Target) -> None:
-        # A message token has no visit, so as a target it means its whole instance.
-        if not _paths(replace(target, visit=target.visit or None)):
+        if not _paths(target):
             raise WrongState("The instance has already ended.")
         cancelling.cancel(target.run, reason, actor=actor)
 

@@ -11,7 +11,16 @@ from errorcodes import assign_codes
 from flows import conf
 from flows.db import bulk, clock, write_lock
 from flows.db.primary import atomic
-from flows.models import AttemptStatistic, HistoryEntry, Incident, ProcessInstance, StartRequest, Token, UserTask
+from flows.models import (
+    AttemptStatistic,
+    HistoryEntry,
+    Incident,
+    Message,
+    ProcessInstance,
+    StartRequest,
+    Token,
+    UserTask,
+)
 from flows.operations.base import Progress, Target, for_each
 
 _CHUNK = 1000
@@ -38,6 +47,7 @@ def prune(*, for_seconds: float = float("inf"), progress: Progress | None = None
                 break
             for model in (HistoryEntry, Incident, UserTask, StartRequest):
                 model.objects.filter(instance_id__in=bulk.among(ids)).delete()
+            Message.objects.filter(kind=Message.Kind.EVENT, instance_id__in=bulk.among(ids)).delete()
             bulk.delete(ProcessInstance, ids)
         pruned, after = pruned + len(ids), ids[-1]
         if progress:

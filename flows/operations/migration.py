@@ -8,8 +8,9 @@ from functools import cache
 from typing import Any, TypeVar, cast
 
 from flows.engine.run import Run
+from flows.engine.steps.waits import wait_of
 from flows.exceptions import InvalidInput, WrongState
-from flows.language.graph import EventWait, Process
+from flows.language.graph import Process
 from flows.models import ProcessDefinition, Token
 from flows.models.history import Kind
 from flows.operations import definitions
@@ -117,18 +118,19 @@ def _misfit(run: Run, token: Token, new: Process, rename: Callable[[str], str], 
 
 def _move(run: Run, definition: ProcessDefinition, rename: Callable[[str], str]) -> None:
     """Put the instance on the new version, and rename the steps in its tokens and memory."""
+    for event in run.batch.inbox.events(run.instance.pk):
+        run.batch.inbox.change(event, step=rename(wait_of(run, event)))
     # An event that is being saved right now still names its wait as the old version does.
-    waits = run.process.steps_of(EventWait)
+    waits = [name for name, step in run.process.steps.items() if step.receives_events]
     run.remember({"renamedWaits": {name: rename(name) for name in waits if rename(name) != name}})
     run.instance.definition_id, run.process, run.contents_changed = definition.pk, definition.graph, True
     run.remember({"undo": [_renamed(note, rename) for note in run.memory.get("undo", ())]})
     run.remember({"failed": [_renamed(note, rename) for note in run.memory.get("failed", ())]})
-    run.remember({"kept": [rename(step) for step in run.memory.get("kept", ())]})
     for token in run.tokens:
         if (name := rename(token.step)) != token.step:
             run.batch.pending.renamed[name].append((run.instance.pk, token.visit))
             token.step = name
-        token.data = _renamed(token.data, rename)
+        token.data, token.awaits = _renamed(token.data, rename), None
         if not run.step_of(token).is_external:
             token.topic = ""
         # A worker works out anew what its timers, topic, breaker or pause are in this version.

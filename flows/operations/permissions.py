@@ -22,6 +22,8 @@ RETRY = "flows.retry_incident"
 SKIP = "flows.skip_incident"
 ROUTE = "flows.route_incident"
 VIEW_TASKS = "flows.view_usertask"
+VIEW_MESSAGES = "flows.view_message"
+SEND = "flows.send_message"
 WORK = "flows.work_processinstance"
 
 

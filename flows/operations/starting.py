@@ -58,7 +58,7 @@ def start(
         if record is not None:
             own |= starts.keys_of(process, key, record)
         if business_key is not None:
-            own["business_key"] = _checked_key("business key", business_key)
+            own["business_key"] = checked_key("business key", business_key)
         (values,) = starts.create(definition_id, process, [own])
         _note_starter([values], by)
         if request:
@@ -68,8 +68,12 @@ def start(
 
 
 @assign_codes()
-def start_many(name: str, queryset: QuerySet[Any], *, by: Any = None) -> int:
-    """Start an instance for each record, all or none, and return how many."""
+def start_many(name: str, queryset: QuerySet[Any], *, by: Any = None, idempotency_key: str | None = None) -> int:
+    """Start an instance for each record, all or none, and return how many.
+
+    A caller who repeats an `idempotency_key` starts only the records that it has not started under that key.
+    """
+    scope = None if idempotency_key is None else [actor_of(by), checked_key("idempotency key", idempotency_key), name]
     definition_id, process, is_on = _current(name)
     _check_startable(process, is_on)
     if not isinstance(queryset, QuerySet):
@@ -86,9 +90,31 @@ def start_many(name: str, queryset: QuerySet[Any], *, by: Any = None) -> int:
     started = 0
     with atomic():
         while chunk := list(islice(each, _CHUNK)):
-            _note_starter(starts.create(definition_id, process, chunk), by)
-            started += len(chunk)
+            if scope:
+                instances = _start_once(definition_id, process, chunk, scope)
+            else:
+                instances = starts.create(definition_id, process, chunk)
+            _note_starter(instances, by)
+            started += len(instances)
     return started
+
+
+def _start_once(
+    definition_id: int, process: Process, each: list[dict[str, str]], scope: list[str]
+) -> list[dict[str, Any]]:
+    """Start those records that have no request in this scope. A repeat waits on the first's unique index entries."""
+    by_key = {digest_of(json.dumps([*scope, own["record_key"]])): own for own in each}
+    StartRequest.objects.bulk_create([StartRequest(key=key) for key in by_key], ignore_conflicts=True)
+    # Every committed request has its instance, so those without one were inserted just now.
+    requests = StartRequest.objects.filter(key__in=by_key).order_by("pk")
+    new = [request for request in requests if request.instance_id is None]
+    instances = starts.create(definition_id, process, [by_key[request.key] for request in new])
+    for request, instance in zip(new, instances, strict=True):
+        request.instance_id = instance["id"]
+    writes = bulk.Writes()
+    writes.update(StartRequest, ["instance_id"], new)
+    writes.send()
+    return instances
 
 
 def _start_as_last_time(name: str, record: Model | None, vars: Mapping[str, Any] | None) -> ProcessInstance | None:
@@ -154,8 +180,8 @@ def _key_of(process: Process, record: Model | None) -> str:
     return key
 
 
-def _checked_key(what: str, key: str) -> str:
-    if not 0 < len(key) <= starts.LONGEST_KEY or not key.isprintable():
+def checked_key(what: str, key: str) -> str:
+    if not isinstance(key, str) or not 0 < len(key) <= starts.LONGEST_KEY or not key.isprintable():
         raise InvalidInput(f"The {what} must be 1 to {starts.LONGEST_KEY} printable characters.")
     return key
 
@@ -163,7 +189,7 @@ def _checked_key(what: str, key: str) -> str:
 def _request(actor: str, key: str, asked: list[Any]) -> StartRequest:
     """Get or create the row for an idempotency key. A repeat waits on its unique index until the first commits."""
     fingerprint = digest_of(json.dumps(asked, sort_keys=True))
-    scoped = digest_of(json.dumps([actor, _checked_key("idempotency key", key)]))
+    scoped = digest_of(json.dumps([actor, checked_key("idempotency key", key)]))
     request, _ = StartRequest.objects.get_or_create(key=scoped, defaults={"request": fingerprint})
     if request.request != fingerprint:
         raise WrongState("This idempotency key has been used for a different start.")

@@ -11,7 +11,7 @@ from errorcodes import assign_codes
 from flows.engine import cancelling, interpreter
 from flows.engine.batch import Batch
 from flows.engine.run import Run
-from flows.engine.steps import timers, writes
+from flows.engine.steps import timers, waits, writes
 from flows.engine.steps.tasks import barring_task
 from flows.exceptions import InvalidInput, MissingCode, NotPermitted, WrongState
 from flows.language.graph import Event, HumanTask
@@ -47,8 +47,8 @@ def complete_task(
             action = _checked_action(step, action)
             _edit(run, step, values or {})
             said = writes.apply(run, token, step.setter) if step.setter else ""
-            run.remember({"action": action})
-            run.remember({"kept": []})
+            run.set_action(action)
+            waits.drop_early_events(run, token)
             token.steps_since_wait = 0
             # A receiver may have cancelled the instance.
             if run.has(token):

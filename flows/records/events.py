@@ -17,8 +17,6 @@ from flows.registry import Registration, registry
 
 #: Raised by every write that a flow makes. No trigger hears it.
 WRITTEN = "written"
-#: Raised too when a flow writes a date. Only the timers that read dates hear it.
-DATE_WRITTEN = "dateWritten"
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
-from django.db.models import DateField, ExpressionWrapper, Field, FileField, Model
+from django.db.models import ExpressionWrapper, Field, FileField, Model
 
 from flows.db import statements
 from flows.db.primary import atomic, rows_of
@@ -41,7 +41,7 @@ def write(
 
     `origin`, `kinds` and `runs` are described in `FlowWrite`. `savepoint` surrounds a write that is made at once.
     """
-    kinds, before = kinds_of(changes).union(kinds), statuses.values_of(row)
+    kinds, before = frozenset({events.WRITTEN, *kinds}), statuses.values_of(row)
     moves = statuses.moves(row, changes)
     mover = _mover(row, moves)
     if mover or needs_save(type(row), changes):
@@ -81,11 +81,6 @@ def write(
 def needs_save(model: type[Model], columns: Iterable[Field[Any, Any]]) -> bool:
     """Whether an UPDATE would not do. A file field stores its upload as it is saved, and a protected one may object."""
     return observers.is_observed(model) or any(isinstance(each, FileField) or is_protected(each) for each in columns)
-
-
-def kinds_of(columns: Iterable[Field[Any, Any]]) -> frozenset[str]:
-    has_date = any(isinstance(column, DateField) for column in columns)
-    return frozenset({events.WRITTEN, events.DATE_WRITTEN} if has_date else {events.WRITTEN})
 
 
 def evaluated(row: Model, values: Changes) -> Changes:

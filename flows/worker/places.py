@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from django.conf import settings
 
-from flows.db import clock
+from flows.db import claim_queries, clock
 from flows.db.primary import execute, fetch, nonce
 from flows.models import Place
 
@@ -49,7 +49,7 @@ def is_any_lost() -> bool:
 
 def outlook(place: int) -> Outlook:
     (row,) = fetch(
-        "SELECT (SELECT min(due) FROM flows_token WHERE due IS NOT NULL),"
+        f"SELECT ({claim_queries.EARLIEST_DUE}),"
         " count(CASE WHEN state = 'attentive' THEN 1 END), count(CASE WHEN state = 'queued' THEN 1 END)"
         " FROM flows_place WHERE id > %s AND expires > %s",
         [place, clock.now()],

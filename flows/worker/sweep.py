@@ -9,11 +9,11 @@ from django.db import router
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from flows.db import clock, write_lock
+from flows.db import claim_queries, clock, write_lock
 from flows.engine.calls import breakers
-from flows.models import Heartbeat, ProcessDefinition, Token
+from flows.models import Heartbeat, ProcessDefinition
 from flows.models.definitions import graph_of
-from flows.operations import maintenance
+from flows.operations import maintenance, messages
 from flows.worker import places, wakeups
 
 logger = logging.getLogger("flows")
@@ -31,12 +31,13 @@ def run() -> None:
         Heartbeat.beat()
         places.forget_lost()
         breakers.tend()
-        earliest = Token.objects.earliest_due()
+        earliest = claim_queries.earliest_due()
         if earliest is not None and earliest <= clock.now() + wakeups.HORIZON:
             # Whoever seems to be coming may be dead, or its message lost.
             wakeups.queue_shift()
     maintenance.reassign_abandoned_tasks()
     maintenance.merge_statistics()
+    messages.prune(for_seconds=_PRUNING_SECONDS)
     maintenance.prune(for_seconds=_PRUNING_SECONDS)
 
 

@@ -8,7 +8,7 @@ from django.contrib.auth.models import Group
 import flows
 from flows.models import Heartbeat
 from flows.testing import advance
-from tests.shop.models import Customer, Invoice, Payment, Tenant
+from tests.shop.models import Customer, Invoice, Tenant
 from tests.support import publish, raises
 
 DELIVERY = """\
@@ -181,14 +181,4 @@ def stalled_after_abort(invoice):
     invoice.status = "void"
     invoice.save()
     advance()
-    return instance
-
-
-def with_messenger(invoice):
-    """An instance whose event has happened, and that no worker has looked at since."""
-    publish("paid wait: onCreate: Payment, via: invoice", "hold wait: after: P1D")
-    instance = flows.start("Flow", invoice)
-    advance()
-    Payment.objects.create(invoice=invoice)
-    assert instance.tokens.filter(state="event").exists()
     return instance

@@ -186,18 +186,6 @@ def test_a_bulk_action_commits_as_it_goes_under_atomic_requests(transactional_db
     assert states() == ["cancelled", "cancelled", "stalled"]
 
 
-def test_a_messenger_is_shown_as_no_step_and_cancels_its_instance(admin_client, invoice):
-    instance = scenes.with_messenger(invoice)
-    assert len(admin_client.get(url("processinstance_change", instance.pk)).context["positions"]) == 1
-    assert admin_client.get(url("processinstance_changelist")).context["rows"][0].steps == ["paid"]
-    for page in (url("processdefinition_change", instance.definition_id), f"/admin/shop/invoice/{invoice.pk}/change/"):
-        assert admin_client.get(page).status_code == 200
-    with clock.skipping() as skip:
-        skip(3600)
-        response = confirm(admin_client, url("act", list="overdue", action="cancel", all=1))()
-    assert said(response) == ["Cancelled 1 instance."] and states() == ["cancelled"]
-
-
 def test_what_has_become_overdue_since_the_count_is_left_alone(admin_client, invoice):
     publish("hold wait: after: PT20M", name="Late")
     publish("hold wait: after: PT1M", name="Early")

@@ -8,7 +8,6 @@ from errorcodes import Code
 from flows.models import ProcessInstance
 from flows.models.graphs import digest_of
 from flows.testing import advance
-from tests.admin import scenes
 from tests.api.calls import client_for, person, pks
 from tests.shop.models import Account, Invoice, Tenant
 from tests.support import publish
@@ -152,11 +151,6 @@ def test_a_record_whose_name_fails_is_still_listed(api, stall, monkeypatch):
     stall()
     monkeypatch.setattr(Invoice, "__str__", lambda invoice: invoice.customer.name)
     assert [row["record"]["name"] for row in api.read("incidents/")["results"]] == [None]
-
-
-def test_a_messenger_is_not_a_current_step(api, invoice):
-    steps = api.read(f"instances/{scenes.with_messenger(invoice).pk}/")["steps"]
-    assert [(step["step"], step["state"]) for step in steps] == [("paid", "waiting")]
 
 
 def test_a_text_key_is_for_those_who_may_view_the_record(db):

@@ -81,7 +81,6 @@ def test_a_trigger_starts_once_whatever_the_version(invoice):
 def test_repeat_starts_again_when_no_instance_is_live(invoice):
     publish("a: setField: note, value: x", head="trigger: {onUpdate: Invoice, repeat: true}")
     invoice.save()
-    invoice.save()
     advance()
     assert states() == ["completed"]
     invoice.save()
@@ -163,6 +162,7 @@ def test_a_trigger_that_the_code_has_outgrown_breaks_no_save_and_stalls_in_sight
     type(definition).objects.update(source=definition.source.replace("urgent", "removed"))
     registry.revision += 1
     Invoice.objects.create()
+    advance(timedelta(minutes=11))
     registry.revision += 1
     assert "removed" in Incident.objects.open().get().message
 

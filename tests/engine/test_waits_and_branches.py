@@ -6,7 +6,7 @@ from django.db.models import F
 from django.utils import timezone
 
 import flows
-from flows.models import Incident, Token, UserTask
+from flows.models import Incident, Message, Token, UserTask
 from flows.testing import advance, assert_path, path_of
 from tests.shop.models import Invoice, Payment
 from tests.support import fresh, publish, raises
@@ -131,6 +131,7 @@ def test_a_late_worker_goes_by_which_came_first(invoice, first, path):
     if first == "event":
         Payment.objects.create(invoice=invoice, amount=1)
     Token.objects.update(since=F("since") - 7200, due=F("due") - 7200)
+    Message.objects.update(sent=F("sent") - 7200)
     if first == "expiry":
         Payment.objects.create(invoice=invoice, amount=1)
     advance()

@@ -57,4 +57,4 @@ def test_a_passing_failure_to_read_a_definition_is_not_remembered(invoice, statu
     status.choices = choices
     Payment.objects.create(invoice=invoice, status="y")
     advance()
-    assert list(ProcessInstance.objects.order_by("pk").values_list("state", flat=True)) == ["stalled", "completed"]
+    assert list(ProcessInstance.objects.order_by("pk").values_list("state", flat=True)) == ["completed", "completed"]

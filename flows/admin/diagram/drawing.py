@@ -33,7 +33,7 @@ def of_instance(instance: ProcessInstance, tokens: list[Token]) -> dict[str, Any
 
 
 def of_definition(viewer: Viewer, definition: ProcessDefinition, live: Selection) -> dict[str, Any]:
-    tokens = Token.objects.paths().filter(instance__in=live.rows().filter(definition=definition))
+    tokens = Token.objects.filter(instance__in=live.rows().filter(definition=definition))
     counts: dict[str, Counter[str]] = defaultdict(Counter)
     for step, state, count in tokens.values_list("step", "state").annotate(Count("pk")):
         counts[step][TONES[state]] += count

@@ -12,6 +12,8 @@ from flows.language import graph
 
 
 def start(process: graph.Process) -> str:
+    if process.trigger and process.trigger.message:
+        return f"{process.trigger.event}: {process.trigger.message}"
     if process.record is None:
         return _("started by hand")
     model = process.record.model.__name__
@@ -39,6 +41,10 @@ def summary(step: graph.Node) -> tuple[str, str]:
             return "wait", timer(step.timer)
         case graph.EventWait():
             return "wait", f"{step.event}: {step.source.model.__name__}"
+        case graph.MessageWait():
+            return "wait", _("message %s") % step.message
+        case graph.ConditionWait():
+            return "wait", _("until %s") % step.condition.text
         case graph.Fork():
             return "fork", _("in parallel")
         case graph.Defective():

@@ -1,26 +1,30 @@
-"""Delivers events to running instances. An event may abort one, end its wait, or make a timer read its date again.
+"""Delivers events to running instances. An event may abort one, end its wait, or make a wait read the record again.
 
-An abort is carried out at once, since the writer has locked the record. Anything else is left as a message token for
-the instance's next batch, so that saving a row which points at the record takes no lock and waits for nobody.
+An abort is carried out at once, since the writer has locked the record. Anything else is inserted into the messages
+table for a worker, so that saving a row which points at the record takes no lock and waits for nobody.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple
 
-from flows.db import bulk, clock
 from flows.db.uncommitted import Uncommitted
-from flows.engine import cancelling, receivers
+from flows.engine import cancelling, matching
 from flows.engine.batch import Batch
 from flows.engine.calls.claims import Claim
-from flows.language.graph import Event, EventWait, Process
-from flows.models import Token
-from flows.records.events import DATE_WRITTEN, RecordEvent
+from flows.engine.events import related
+from flows.engine.inbox import post
+from flows.language.graph import ConditionWait, Defective, Event, EventWait, MessageWait, Path, Process
+from flows.models import ProcessInstance
+from flows.models.messages import Kind
+from flows.records.events import RecordEvent
 from flows.records.rows import Rows
-from flows.state import TokenState
+from flows.registry import registry
+from flows.state import Notice
 
 
 class Delivery(NamedTuple):
@@ -61,28 +65,42 @@ calling: ContextVar[Calling | None] = ContextVar("calling", default=None)
 
 
 def listened_for(process: Process) -> set[tuple[str, str, str]]:
-    """Return the events that the process's instances need, each as model, event, and foreign key to the record."""
-    needed = {(wait.source.label, wait.event.value, wait.via.name if wait.via else "") for wait in _waits(process)}
+    """Return the events that the process's instances need, each as model, event, and foreign key to the record.
+
+    For a message, its name stands in place of the model.
+    """
+    needed = {
+        (wait.source.label, wait.event.value, wait.via.name if wait.via else "")
+        for wait in process.steps_of(EventWait).values()
+    }
+    needed |= {(wait.message, Event.MESSAGE.value, "") for wait in process.steps_of(MessageWait).values()}
+    needed |= {(label, related.RELATED, "") for label, _lookup in related.lookups(process) if label in registry.models}
     if process.record and process.abort_on:
         needed.add((process.record.label, Event.TRANSITION.value, ""))
-    if process.record and process.reads_dates:
-        needed |= {(process.record.label, event, "") for event in (Event.UPDATE.value, DATE_WRITTEN)}
+    if process.record and process.watched:
+        needed.add((process.record.label, Event.UPDATE.value, ""))
     return needed
 
 
+def writer_of(record_event: RecordEvent) -> int | None:
+    """The id of the instance whose own step made the write, if one did."""
+    here = calling.get()
+    return record_event.origin or (here.claim.instance.pk if here else None)
+
+
 def deliver(deliveries: list[Delivery], rows: Rows) -> None:
-    """Abort the instances that these events abort, and insert message tokens for the others."""
-    now, aborts, messages = clock.now(), {}, []
+    """Abort the instances that these events abort, and post to the others what their waits must know."""
+    aborts, messages = {}, []
     for delivery in deliveries:
         if reason := _abort_reason(delivery, rows):
             aborts[delivery.instance_id] = reason
         else:
-            message = {"instance_id": delivery.instance_id, "state": TokenState.EVENT.value, "due": now, "since": now}
-            message["data"] = {"own": delivery.record_event.origin == delivery.instance_id}
-            messages += [message | {"step": step} for step in _steps_to_wake(delivery, rows)]
+            messages += [
+                {"kind": kind.value, "instance_id": delivery.instance_id, "step": step, "payload": notice}
+                for kind, step, notice in _notices(delivery, rows)
+            ]
     abort(aborts)
-    if bulk.insert(Token, messages):
-        receivers.announce({each.instance_id for each in deliveries}, now)
+    post(messages)
 
 
 def abort(aborts: dict[int, Abort]) -> None:
@@ -102,34 +120,59 @@ def abort(aborts: dict[int, Abort]) -> None:
 
 def _abort_reason(delivery: Delivery, rows: Rows) -> Abort | None:
     abort_on = delivery.process.abort_on
-    if (
-        abort_on
-        and not delivery.via
-        and Event.TRANSITION in delivery.record_event.kinds
-        and not delivery.process.defect
-    ):
+    is_transition = not delivery.via and Event.TRANSITION in delivery.record_event.kinds
+    if abort_on and is_transition and not delivery.process.defect:
         row = delivery.record_event.row(rows)
         if row is not None and (reason := cancelling.reason_to_abort(delivery.process, rows, row)):
             return Abort(reason, runs_then=True)
     return None
 
 
-def _steps_to_wake(delivery: Delivery, rows: Rows) -> Iterator[str]:
-    """Yield the names of the waits that the event ends, and a blank if timers must read their dates again."""
-    record_event, here = delivery.record_event, calling.get()
-    writers = (record_event.origin, here and here.claim.instance.pk)
-    # A wait with no condition ignores the changes that its own instance makes to the record.
-    is_own = not delivery.via and delivery.instance_id in writers
-    for wait in _waits(delivery.process):
-        if (
-            (wait.source.label, wait.via.name if wait.via else "") == (record_event.source.label, delivery.via)
-            and wait.event in record_event.kinds
-            and (record_event.matches(wait.when, rows) if wait.when else not is_own)
-        ):
-            yield wait.name
-    if not delivery.via and record_event.kinds & {Event.UPDATE, DATE_WRITTEN} and delivery.process.reads_dates:
-        yield ""
+def _notices(delivery: Delivery, rows: Rows) -> Iterator[tuple[Kind, str, Notice]]:
+    """Yield the kind, wait and payload of each message that the event gives the instance."""
+    instance_id, process, record_event, via = delivery
+    writer = writer_of(record_event)
+    if process.defect:
+        yield Kind.CHANGE, "", {"event": matching.store(record_event, rows, writer)}
+        return
+    is_own = writer == instance_id
+    for name, wait in process.steps_of(EventWait).items():
+        if matching.ends(wait, record_event, via, rows, is_own=is_own):
+            yield Kind.EVENT, name, {"own": is_own}
+    for name, unreadable in process.steps_of(Defective).items():
+        if unreadable.ending in matching.heard_as(record_event):
+            yield Kind.EVENT, name, {"event": matching.store(record_event, rows, writer)}
+    if via or Event.UPDATE not in matching.heard_as(record_event) or (process.is_readable and not process.watched):
+        return
+    # An instance's only path is not waiting while it writes.
+    if process.has_several_tokens or not is_own:
+        yield Kind.CHANGE, "", {}
+    # A condition is tested here too, since it may no longer hold by the time that a worker looks.
+    scope = _InstanceScope(delivery, rows)
+    for name, condition_wait in process.steps_of(ConditionWait).items():
+        if not is_own and condition_wait.watched and condition_wait.condition.holds(scope):
+            yield Kind.EVENT, name, {}
 
 
-def _waits(process: Process) -> Iterable[EventWait]:
-    return process.steps_of(EventWait).values()
+@dataclass
+class _InstanceScope:
+    """What a condition sees at an event on the record. The instance is read only if the condition names a var."""
+
+    delivery: Delivery
+    rows: Rows
+
+    @cached_property
+    def _instance(self) -> ProcessInstance:
+        return ProcessInstance.objects.only("vars", "memory").get(pk=self.delivery.instance_id)
+
+    @property
+    def vars(self) -> Mapping[str, Any]:
+        held: dict[str, Any] = self._instance.vars
+        return held
+
+    @property
+    def action(self) -> str | None:
+        return self._instance.memory.get("action")
+
+    def read(self, path: Path) -> Any:
+        return self.rows.read(self.delivery.record_event.row(self.rows), path)

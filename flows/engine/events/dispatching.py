@@ -7,12 +7,16 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from flows.db.primary import fetch
-from flows.engine.events import delivery, triggers
-from flows.keys import key_of
-from flows.models import ProcessInstance
+from flows.engine import matching
+from flows.engine.events import delivery, related, triggers
+from flows.engine.inbox import post
+from flows.language.graph import Event
+from flows.language.members import points_at
+from flows.models import Message, ProcessInstance
 from flows.models.definitions import graph_of
 from flows.records.events import RecordEvent, confirmed
 from flows.records.rows import Rows
+from flows.registry import registry
 
 
 class _Listener(NamedTuple):
@@ -23,6 +27,10 @@ class _Listener(NamedTuple):
     via: str
     starts: int | None
     digest: str
+
+    def hears(self, record_event: RecordEvent) -> bool:
+        kinds = matching.heard_as(record_event) if self.starts is None else record_event.kinds
+        return record_event.source.label == self.model and self.event in kinds
 
 
 def dispatch(record_events: Sequence[RecordEvent]) -> None:
@@ -44,22 +52,33 @@ def dispatch(record_events: Sequence[RecordEvent]) -> None:
         _dispatch_wave(wave, listeners)
 
 
+def dispatch_message(message: Message) -> None:
+    """Fire the triggers of a message that has just been inserted. A worker finds the wait for it."""
+    listeners = [listener for listener in _listeners({message.name}) if listener.event == Event.MESSAGE]
+    started = [
+        triggers.fire_for_message(listener.starts, graph_of(listener.digest), message)
+        for listener in listeners
+        if listener.starts is not None
+    ]
+    if any(started):
+        triggers.mark_taken(message)
+
+
 def _dispatch_wave(wave: list[RecordEvent], listeners: list[_Listener]) -> None:
     """Dispatch events that are each on a different row."""
-    matches = [
-        (listener, matching)
-        for listener in listeners
-        if (matching := [e for e in wave if e.source.label == listener.model and listener.event in e.kinds])
-    ]
+    matches = [(listener, events) for listener in listeners if (events := [e for e in wave if listener.hears(e)])]
     rows = Rows()
-    for source in {matching[0].source for _, matching in matches} if len(wave) > 1 else ():
+    for source in {events[0].source for _, events in matches} if len(wave) > 1 else ():
         rows.load(source.model, [record_event.key for record_event in wave if record_event.source is source])
     # A record's own instances come first, so that one that is started here does not get the event that started it.
     _deliver([pair for pair in matches if pair[0].starts is None and not pair[0].via], rows)
-    for listener, matching in matches:
+    for listener, events in matches:
         if listener.starts is not None:
-            triggers.fire(listener.starts, graph_of(listener.digest), matching, rows)
+            triggers.fire(listener.starts, graph_of(listener.digest), events, rows)
     _deliver([pair for pair in matches if pair[0].via], rows)
+    for listener in listeners:
+        if listener.event == related.RELATED:
+            _tell_readers(listener, wave)
 
 
 def _listeners(labels: set[str]) -> list[_Listener]:
@@ -79,7 +98,7 @@ def _deliver(matches: list[tuple[_Listener, list[RecordEvent]]], rows: Rows) -> 
     by_record: dict[tuple[str, str, str], dict[tuple[RecordEvent, str], None]] = defaultdict(dict)
     for listener, record_events in matches:
         for record_event in record_events:
-            if (key := _record_key(rows, record_event, listener.via)) is not None:
+            for key in _record_keys(rows, record_event, listener):
                 by_record[listener.process, listener.record_model, key][record_event, listener.via] = None
     if not by_record:
         return
@@ -95,13 +114,28 @@ def _deliver(matches: list[tuple[_Listener, list[RecordEvent]]], rows: Rows) -> 
     )
 
 
-def _record_key(rows: Rows, record_event: RecordEvent, via: str) -> str | None:
-    """Return the key of the event's row, or of the record that its foreign key `via` points at."""
-    if not via:
-        return record_event.key
-    row = record_event.row(rows)
-    relation = next(
-        (f for f in record_event.source.model._meta.concrete_fields if f.name == via and f.is_relation), None
+def _record_keys(rows: Rows, record_event: RecordEvent, listener: _Listener) -> set[str]:
+    """Return the key of the event's row, or of the record that the listener's foreign key points at.
+
+    If this code has no foreign key of that name, it has been renamed, so any to the record's model may be the one.
+    """
+    if not listener.via:
+        return {record_event.key}
+    relations = [field for field in record_event.source.model._meta.concrete_fields if field.is_relation]
+    candidates = [relation for relation in relations if relation.name == listener.via]
+    if not candidates and (record := registry.models.get(listener.record_model)):
+        candidates = [relation for relation in relations if points_at(relation, record.model)]
+    keys = (matching.key_through(relation, record_event, rows) for relation in candidates)
+    return {key for key in keys if key is not None}
+
+
+def _tell_readers(listener: _Listener, wave: list[RecordEvent]) -> None:
+    """Tell a process whose waits read these rows through foreign keys that they have been written or deleted."""
+    own = [record_event for record_event in wave if record_event.source.label == listener.model]
+    # A worker finds the records that point at a written row. After a delete, none would point at it any more.
+    if deleted := [record_event.key for record_event in own if Event.DELETE in record_event.kinds]:
+        related.notify(listener.process, listener.model, deleted)
+    common = {"kind": Message.Kind.RELATED.value, "process": listener.process, "name": listener.model}
+    post(
+        [common | {"key": record_event.key} for record_event in own if Event.UPDATE in matching.heard_as(record_event)]
     )
-    record = None if row is None or relation is None else rows.follow(row, relation)
-    return None if record is None else key_of(record)

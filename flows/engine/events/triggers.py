@@ -1,44 +1,125 @@
-"""Starts the processes whose trigger an event matches."""
+"""Starts the processes whose trigger an event or a message matches.
+
+What cannot be settled in the caller's transaction is inserted into the messages table, and a worker tries it again.
+"""
 
 from __future__ import annotations
 
 from functools import partial
 from typing import Any
 
-from django.db.models import Q
+from django.db.models import Model
 
+from flows.db import clock
 from flows.db.primary import atomic, execute
-from flows.engine import interpreter, receivers, starts
+from flows.engine import interpreter, matching, receivers, starts
 from flows.engine.batch import Batch
+from flows.engine.events.delivery import writer_of
+from flows.engine.inbox import post, repeat_notice
 from flows.exceptions import MissingCode
+from flows.keys import key_of
 from flows.language.graph import Event, Process
-from flows.models import ProcessInstance
+from flows.models import Listener, Message, ProcessDefinition, ProcessInstance
+from flows.models.definitions import graph_of
 from flows.models.instances import LIVE
 from flows.records import snapshots
 from flows.records.events import RecordEvent
-from flows.records.rows import Rows
+from flows.records.lookup import rows_with
+from flows.records.rows import RowLocked, Rows
+from flows.state import Notice
+
+_ONCE = "INSERT INTO flows_started (record_model, record_key, process) VALUES (%s, %s, %s) ON CONFLICT DO NOTHING"
 
 
 def fire(definition_id: int, process: Process, record_events: list[RecordEvent], rows: Rows) -> None:
     """Start an instance for each event that matches the trigger. No two of the events are on the same row."""
-    trigger = process.trigger
-    defect = process.defect or (trigger and trigger.defect)
-    each = [
-        {"record_model": record_event.source.label, **_instance_columns(process, record_event, rows)}
-        for record_event in record_events
-        if (defect or (trigger and record_event.matches(trigger.when, rows)))
-        and _may_start(process, record_event, rows)
-    ]
-    instances = starts.create(definition_id, process, each)
-    if defect and instances:
-        _stall([instance["id"] for instance in instances], defect)
-    elif trigger and (trigger.business_key if instances else trigger.when):
+    if _defect(process):
+        stored = [matching.store(each, rows, writer_of(each)) for each in record_events if _is_first_delete(each, rows)]
+        post([_start_notice(process, event["key"], {"event": event}) for event in stored])
+        return
+    matched = [each for each in record_events if _matches(process, each, rows) and _is_first_delete(each, rows)]
+    instances, trigger = _start(definition_id, process, matched, rows), process.trigger
+    if trigger and (trigger.business_key if instances else trigger.when):
         started = {instance["record_key"]: instance["id"] for instance in instances}
         for event in record_events:
             if event.saved is not None:
                 receivers.review(
                     event.source.model, partial(_review, definition_id, process, event, started.get(event.key))
                 )
+
+
+def fire_for_message(definition_id: int, process: Process, message: Message) -> bool:
+    """Start an instance for a message, and return whether one was. Its record, or newer code, may be yet to come."""
+    started = _start_for_message(definition_id, process, message.key, message.payload)
+    if started is None:
+        post([_start_notice(process, message.key, {"message": message.pk, "payload": message.payload})])
+    return bool(started)
+
+
+def mark_taken(message: Message) -> None:
+    """Record that a message has started an instance. If any process has a wait for it, that may take it too."""
+    columns: dict[str, Any] = {"taken": clock.now()}
+    if not Listener.objects.filter(model=message.name, event=Event.MESSAGE, starts=None).exists():
+        columns |= {"address": None, "payload": None, "due": None}
+    Message.objects.filter(pk=message.pk).update(**columns)
+    vars(message).update(columns)
+
+
+def retry(batch: Batch, message: Message, *, is_overdue: bool) -> bool:
+    """Try a trigger on what was left for it, in the process's current version. False if it must be tried later.
+
+    Once that `is_overdue`, a trigger that still cannot be read starts an instance that stalls at once.
+    """
+    current = ProcessDefinition.objects.current().filter(name=message.process, enabled=True)
+    if (found := current.values_list("pk", "digest").first()) is None:
+        return True
+    definition_id, process, notice = found[0], graph_of(found[1]), message.notice
+    if "message" in notice:
+        started = _start_for_message(definition_id, process, message.key, notice["payload"])
+        if started and (sent := Message.objects.untaken().filter(pk=notice["message"]).first()):
+            mark_taken(sent)
+        return started is not None or (is_overdue and not _defect(process))
+    if _defect(process) and not (is_overdue and (process.record or "event" in notice)):
+        return False
+    rows = Rows(wait=False)
+    if "after" in notice:
+        _repeat(batch, definition_id, process, message, rows)
+        return True
+    if (record_event := matching.restore(notice["event"], Rows())) is None:
+        return False
+    if Event.DELETE in record_event.kinds:
+        rows.add(snapshots.restore(record_event.source.model, notice["event"]["values"]))
+    elif rows.lock_one(record_event.source.model, record_event.key) is None:
+        return True
+    if _matches(process, record_event, rows):
+        _start(definition_id, process, [record_event], rows)
+    return True
+
+
+def _defect(process: Process) -> str | None:
+    return process.defect or (process.trigger.defect if process.trigger else None)
+
+
+def _matches(process: Process, record_event: RecordEvent, rows: Rows) -> bool:
+    """Whether the event is one that starts the process. If the trigger cannot be read, any may be."""
+    trigger = process.trigger
+    if _defect(process):
+        return True
+    if trigger is None or process.record is None or process.record.label != record_event.source.label:
+        return False
+    return trigger.event in record_event.kinds and record_event.matches(trigger.when, rows)
+
+
+def _start(definition_id: int, process: Process, record_events: list[RecordEvent], rows: Rows) -> list[dict[str, Any]]:
+    each = [
+        {"record_model": record_event.source.label, **_instance_columns(process, record_event, rows)}
+        for record_event in record_events
+        if _may_start(process, record_event)
+    ]
+    instances = starts.create(definition_id, process, each)
+    if instances and (defect := _defect(process)):
+        _stall([instance["id"] for instance in instances], defect)
+    return instances
 
 
 def _review(definition_id: int, process: Process, record_event: RecordEvent, instance_id: int | None) -> None:
@@ -53,18 +134,78 @@ def _review(definition_id: int, process: Process, record_event: RecordEvent, ins
             ProcessInstance.objects.filter(pk=instance_id).update(**_instance_columns(process, record_event, rows))
 
 
-def _may_start(process: Process, record_event: RecordEvent, rows: Rows) -> bool:
+def _start_notice(process: Process, key: str, notice: Notice) -> dict[str, Any]:
+    return {"kind": Message.Kind.START.value, "process": process.name, "key": key, "payload": notice}
+
+
+def _is_first_delete(record_event: RecordEvent, rows: Rows) -> bool:
+    """False only for the second of two that delete a row at once, which waits here and finds it gone."""
+    is_delete = Event.DELETE in record_event.kinds
+    return not is_delete or rows.lock_one(record_event.source.model, record_event.key) is not None
+
+
+def _may_start(process: Process, record_event: RecordEvent) -> bool:
     """Whether the record may have a new instance: once ever, or with `repeat` whenever it has no live one."""
     label, key = record_event.source.label, record_event.key
     if Event.DELETE in record_event.kinds:
-        # Of two that delete it at once, the second waits here and finds it gone.
-        return rows.lock_one(record_event.source.model, key) is not None
-    if process.trigger and process.trigger.repeat:
-        # This cannot race, as the writer has locked the record. The instance that made the write counts as live.
-        instances = ProcessInstance.objects.filter(record_model=label, record_key=key, process=process.name)
-        return not instances.filter(Q(state__in=LIVE) | Q(pk=record_event.origin)).exists()
-    once = "INSERT INTO flows_started (record_model, record_key, process) VALUES (%s, %s, %s) ON CONFLICT DO NOTHING"
-    return bool(execute(once, [label, key, process.name]))
+        return True
+    if not (process.trigger and process.trigger.repeat):
+        return bool(execute(_ONCE, [label, key, process.name]))
+    # This cannot race, as the writer has locked the record.
+    states = _states(process, label, key)
+    if writer_of(record_event) in states:
+        return False
+    if is_live := any(state in LIVE for state in states.values()):
+        post([repeat_notice(process.name, key, max(states))])
+    return not is_live
+
+
+def _states(process: Process, label: str, key: str) -> dict[int, str]:
+    """The state of each of the process's instances for this record, by id."""
+    instances = ProcessInstance.objects.filter(record_model=label, record_key=key, process=process.name)
+    return dict(instances.values_list("pk", "state"))
+
+
+def _repeat(batch: Batch, definition_id: int, process: Process, message: Message, rows: Rows) -> None:
+    """Start the process again for a change, or have its live instance remember to do so when it ends."""
+    record, trigger, after = process.record, process.trigger, message.notice["after"]
+    if not (record and trigger and trigger.repeat) or rows.lock_one(record.model, message.key) is None:
+        return
+    states = _states(process, record.label, message.key)
+    if max(states, default=0) > after:
+        # An instance that started after the change has seen it.
+        return
+    if live := next((pk for pk, state in states.items() if state in LIVE), None):
+        batch.lock({live} - batch.runs.keys(), with_records=False, wait=False)
+        if live not in batch.runs or not batch.runs[live].instance.is_live:
+            raise RowLocked
+        batch.runs[live].remember({"again": after})
+        return
+    record_event = RecordEvent(source=record, key=message.key, kinds=frozenset({trigger.event}))
+    if _matches(process, record_event, rows):
+        _start(definition_id, process, [record_event], rows)
+
+
+def _start_for_message(definition_id: int, process: Process, key: str, payload: Any) -> bool | None:
+    """Return whether an instance was started, or None if this code cannot read the trigger or find one record."""
+    trigger = process.trigger
+    if _defect(process):
+        return None
+    if trigger is None or not trigger.message:
+        return False
+    columns: dict[str, Any] = {"business_key": key}
+    if process.record:
+        model = process.record.model
+        found: list[Model] = rows_with(model, trigger.business_key or model._meta.pk, key)
+        if len(found) != 1:
+            return None
+        rows, record_key = Rows(), key_of(found[0])
+        rows.add(found[0])
+        if not RecordEvent(source=process.record, key=record_key, kinds=frozenset()).matches(trigger.when, rows):
+            return False
+        columns = dict(starts.keys_of(process, record_key, found[0]))
+    starts.create(definition_id, process, [columns | ({"vars": {trigger.into: payload}} if trigger.into else {})])
+    return True
 
 
 def _instance_columns(process: Process, record_event: RecordEvent, rows: Rows) -> dict[str, Any]:
@@ -82,7 +223,7 @@ def _instance_columns(process: Process, record_event: RecordEvent, rows: Rows) -
 
 
 def _stall(instance_ids: list[int], defect: str) -> None:
-    """Stall new instances whose trigger cannot be evaluated, so that the save succeeds and an operator decides."""
+    """Stall new instances whose trigger cannot be evaluated, so that an operator decides."""
     batch = Batch()
     for run in batch.lock(instance_ids, with_records=False):
         error = MissingCode(f"{defect} Retry to run the process for this record all the same, or cancel.")

@@ -23,5 +23,7 @@ HANDLERS: Mapping[type[graph.Node], Callable[[Run, Token, Any], None]] = {
     graph.HumanTask: tasks.wait_for_person,
     graph.TimedWait: waits.wait_for_time,
     graph.EventWait: waits.wait_for_event,
+    graph.ConditionWait: waits.wait_for_condition,
+    graph.MessageWait: waits.wait_for_message,
     graph.Defective: routing.refuse,
 }

@@ -11,7 +11,7 @@ from flows.language.graph import HumanTask, Timer
 from flows.models import Token
 from flows.state import TokenState
 
-#: How often a date is read again, since `QuerySet.update` can change it unannounced.
+#: How often a waiting step reads the record again, since `QuerySet.update` can change it unannounced.
 _REREAD_SECONDS = 86400.0
 
 
@@ -27,9 +27,11 @@ def has_fired(run: Run, token: Token, timer: Timer | None, by: float | None = No
 
 def arm(run: Run, token: Token) -> None:
     """Make the token due at its earliest timer."""
-    timers = run.step_of(token).timers
-    times = [at for timer in timers if (at := _fires_at(run, token, timer)) is not None]
-    if any(timer.until for timer in timers):
+    step = run.step_of(token)
+    times = [at for timer in step.timers if (at := _fires_at(run, token, timer)) is not None]
+    if "unreadSince" in token.data:
+        token.forget("unreadSince")
+    if step.watched:
         token.keep({"until": min(times, default=None)})
         times.append(run.batch.now + _REREAD_SECONDS)
     token.due, token.blocked_since = max(min(times), run.batch.now) if times else None, None

@@ -29,7 +29,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def confirm(question: str, chosen: Selection, terminal: Terminal) -> None:
     """Show the first selected instances, and ask to go on. The `{}` in `question` is filled with their count."""
     ids = chosen.instance_ids
-    paths = Prefetch("tokens", Token.objects.paths())
+    paths = Prefetch("tokens", Token.objects.all())
     first = ProcessInstance.objects.filter(pk__in=ids[:_PREVIEWED]).order_by("pk").prefetch_related(paths)
     terminal.table(
         "Selected" if len(ids) <= _PREVIEWED else f"The first {_PREVIEWED} selected",

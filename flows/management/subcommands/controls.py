@@ -8,7 +8,7 @@ from flows import conf, models
 from flows.management import arguments
 from flows.management.subcommands.base import Subcommand
 from flows.management.terminal import Terminal, counted
-from flows.operations import controls, definitions, maintenance
+from flows.operations import controls, definitions, maintenance, messages
 
 
 class Pause(Subcommand):
@@ -67,11 +67,13 @@ class Switch(Subcommand):
 
 
 class Prune(Subcommand):
-    help = 'Delete the instances that ended longer ago than FLOWS["KEEP"], as the workers do each minute.'
+    help = 'Delete what is older than FLOWS["KEEP"] and FLOWS["MESSAGE_KEEP"], as the workers do each minute.'
 
     def run(self, options: Namespace, terminal: Terminal) -> None:
+        if old_messages := messages.prune():
+            terminal.say(f"Pruned {counted(old_messages, 'message')}.", "green")
         if conf.setting("KEEP") is None:
-            terminal.say('Nothing was pruned: FLOWS["KEEP"] is not set, so finished instances are kept for ever.')
+            terminal.say('No instance was pruned: FLOWS["KEEP"] is not set, so finished instances are kept for ever.')
             return
         with terminal.progress("Prune", None) as advance:
             pruned = maintenance.prune(progress=advance)

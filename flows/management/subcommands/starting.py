@@ -56,8 +56,8 @@ class Start(Subcommand):
 
 
 def _start_matching(process: Process, options: Namespace, terminal: Terminal) -> None:
-    if options.keys or options.var or options.vars or options.business_key or options.idempotency_key:
-        raise InvalidInput("--all and --where take no records' keys, vars, business key or idempotency key.")
+    if options.keys or options.var or options.vars or options.business_key:
+        raise InvalidInput("--all and --where take no records' keys, vars or business key.")
     model = _model(process)
     try:
         records = model._default_manager.using(alias()).filter(**arguments.mapping("--where", options.where))
@@ -65,7 +65,9 @@ def _start_matching(process: Process, options: Namespace, terminal: Terminal) ->
         raise InvalidInput(f"--where cannot be used: {' '.join(getattr(error, 'messages', [str(error)]))}") from error
     if options.interactive and (count := records.values("pk").distinct().count()):
         terminal.confirm(f"Start {process.name} for {counted(count, 'record')}?")
-    started = starting.start_many(process.name, records, by=arguments.actor(options))
+    started = starting.start_many(
+        process.name, records, by=arguments.actor(options), idempotency_key=options.idempotency_key
+    )
     terminal.say(f"Started {counted(started, 'instance')} of {process.name}.", "green")
 
 

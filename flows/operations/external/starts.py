@@ -5,15 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from django.core.exceptions import ValidationError
 from django.db.models import Field, Model
 
 from errorcodes import assign_codes
-from flows.db.primary import rows_of
 from flows.exceptions import InvalidInput, NotFound
 from flows.models import ProcessInstance
 from flows.operations import definitions, starting
 from flows.operations.external.tasks import RECORD_KEY
+from flows.records.lookup import rows_with
 
 
 @assign_codes()
@@ -36,10 +35,7 @@ def start_by_key(name: str, values: Mapping[str, Any], business_key: str | None,
 
 def _record(model: type[Model], field: Field[Any, Any], key: Any) -> Model:
     text = str(key)
-    try:
-        found = list(rows_of(model).filter(**{field.attname: field.to_python(text)})[:2]) if text.isprintable() else []
-    except ValidationError:
-        found = []
+    found = rows_with(model, field, text)
     described = f"{model._meta.label} whose {field.name} is {text[:100]!r}"
     if not found:
         raise NotFound(f"There is no {described}.")
