@@ -92,6 +92,10 @@ def _stop_running(token: _Token) -> None:
     token.claim = ""
 
 
+#: By mailbox, the code and the text with which a mail server refused it.
+Refusals = dict[str, tuple[int, str]]
+
+
 class RoutedError(TypedDict):
     """The failure that sent a path down an error route, for `{error}` and `{errorCode}`."""
 
@@ -113,6 +117,7 @@ class FailedStep(TypedDict):
     visit: str
     attempts: int
     sideOf: NotRequired[list[str]]
+    mailed: NotRequired[list[str]]
 
 
 class ExternalNotes(TypedDict, total=False):
@@ -157,6 +162,13 @@ class TokenData(TypedDict, total=False):
     #: In a fan-out, the key of the last row done, and how many were sent, skipped and failed.
     after: str
     counts: dict[str, int]
+    #: The mailboxes that have had the step's message, or in a fan-out the message of `mailedRow`.
+    mailed: list[str]
+    mailedRow: str
+    #: Those that the server has refused for good. An operator's retry tries them again.
+    refused: Refusals
+    #: In a fan-out, those that have been mailed and that the history has yet to name.
+    unnamed: list[str]
 
     # At a user task.
     #: It has an open UserTask.
@@ -175,7 +187,7 @@ class TokenData(TypedDict, total=False):
     unreadSince: float
 
 
-DataKey = Literal["marks", "conflicts", "waitingSince", "streak", "suspect", "abandoned", "unreadSince"]
+DataKey = Literal["marks", "conflicts", "waitingSince", "streak", "refused", "suspect", "abandoned", "unreadSince"]
 
 
 class StoredFailure(TypedDict):

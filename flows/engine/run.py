@@ -180,6 +180,8 @@ class Run:
         failed: FailedStep = {"step": token.step, "visit": token.visit, "attempts": token.attempts}
         if "sideOf" in token.data:
             failed["sideOf"] = token.data["sideOf"]
+        if "mailed" in token.data:
+            failed["mailed"] = token.data["mailed"]
         by_step = {earlier["step"]: earlier for earlier in self.memory.get("failed", ())} | {token.step: failed}
         self.remember({"failed": list(by_step.values())})
 

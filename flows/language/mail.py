@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass
-from email.utils import parseaddr
 from typing import Any, Literal
 
 from django.apps import apps
 from django.conf import settings
-from django.core.exceptions import ValidationError
-from django.core.validators import validate_email
 from django.db.models import Model
 
 from flows import conf
+from flows.language import addresses
 from flows.language.context import Context
 from flows.language.graph import FanOut, FieldValue, Link, Part, SettingValue, Template, VarValue
 from flows.language.members import (
@@ -37,8 +35,6 @@ OUTCOME_LENGTH = 64
 LINKS = {link.value: link for link in Link}
 TEMPLATE_PIECE = re.compile(r"\{\{|\}\}|\{([^{}]*)\}|\{|\}|[^{}]+")
 PLACEHOLDER_NAME = re.compile(r"[\w.-]+")
-#: Matches one address in a list. A comma or semicolon inside a quoted name does not end it.
-ADDRESS = re.compile(r'(?:"[^"]{0,200}"|[^,;])+')
 FAILURE_PLACEHOLDERS = ("error", "errorCode")
 
 
@@ -206,11 +202,7 @@ def _setting(name: str, location: Location) -> SettingValue:
 
 
 def _addresses(text: str, location: Location) -> str:
-    addresses = [address.strip() for address in ADDRESS.findall(text) if address.strip()]
-    for address in addresses:
-        try:
-            named = address.endswith(">") and len(address) < 400 and address.isprintable()
-            validate_email(parseaddr(address)[1] if named else address)
-        except ValidationError:
-            raise location.refuse(f"{shown(address)} is not an email address. Separate several with commas.") from None
-    return ", ".join(addresses)
+    try:
+        return ", ".join(map(str, addresses.parse(text)))
+    except ValueError:
+        raise location.refuse(f"{shown(text)} is not an email address. Separate several with commas.") from None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import threading
 import time
 from contextlib import suppress
 from typing import Any
@@ -20,6 +21,7 @@ _QUIET_SECONDS = 600
 _MAILING_SECONDS = 10
 
 _mailed_at: dict[str, float] = {}
+_lock = threading.Lock()
 
 
 def on_incident_opened(incident: Incident, **kwargs: Any) -> None:
@@ -41,17 +43,24 @@ def on_incident_opened(incident: Incident, **kwargs: Any) -> None:
 
 
 def _mail_admins(record: logging.LogRecord, group: str) -> None:
-    """Django hangs its admin mail on its own logger, which ours does not lead to."""
-    now = time.monotonic()
-    if now - _mailed_at.get(group, -_QUIET_SECONDS) < _QUIET_SECONDS or _mailers(logger) or _mailers(logging.root):
+    """Use the admin mail handlers of Django's logger, which our records do not reach, unless the site has its own."""
+    if _mailers(logger) or _mailers(logging.root) or not _is_first_of_its_group(group):
         return
-    for stale in [key for key, at in _mailed_at.items() if now - at >= _QUIET_SECONDS]:
-        del _mailed_at[stale]
-    _mailed_at[group] = now
     # The mail server may be the very thing that is down.
     with suppress(Exception), write_lock.released(), timeouts.time_limit(_MAILING_SECONDS):
         for handler in _mailers(logging.getLogger("django")):
             handler.handle(record)
+
+
+def _is_first_of_its_group(group: str) -> bool:
+    with _lock:
+        now = time.monotonic()
+        # A time that is still to come was read while a test had set the clock.
+        for stale in [key for key, at in _mailed_at.items() if not 0 <= now - at < _QUIET_SECONDS]:
+            del _mailed_at[stale]
+        is_first = group not in _mailed_at
+        _mailed_at.setdefault(group, now)
+    return is_first
 
 
 def _mailers(source: logging.Logger) -> list[logging.Handler]:

@@ -8,7 +8,6 @@ from typing import Any
 
 from django.db.models import Model
 
-from flows.db import clock
 from flows.db.primary import atomic, rows_of
 from flows.engine import cancelling, variables
 from flows.engine.calls import claims, failures
@@ -17,45 +16,84 @@ from flows.engine.calls.retries import Failure
 from flows.engine.events.dispatching import dispatch
 from flows.keys import key_of
 from flows.language.graph import Event, FanOut, Notify
-from flows.models import HistoryEntry
 from flows.models.graphs import digest_of
-from flows.notify.mail import Mailer
+from flows.notify.mail import Mailer, Progress, mailed_note, note
 from flows.records import events, writes
 from flows.records.rows import Changes, Rows
 from flows.registry import concrete
-from flows.state import Report
+from flows.state import Report, TokenData
 
 _CHUNK = 200
 #: The history names this many failed rows, and counts the rest.
 _MOST_NOTED = 100
+#: How many recipients one entry of the history names.
+_NAMED_AT_ONCE = 50
+_OUTCOMES = ("sent", "skipped", "failed")
 
 
 def send(claim: Claim, call: Notify) -> Report:
-    """Returns what goes into the attempt's report."""
+    """Make one attempt, from the row after the last one done, and return its report."""
     assert call.for_each is not None
-    # A death that comes after some progress is not one more in a row.
-    data = claim.token.data.copy()
-    data.pop("streak", None)
-    counts = data.get("counts", {"sent": 0, "skipped": 0, "failed": 0})
-    with Mailer(claim, call) as mailer:
-        for rows, row in _remaining(claim, call.for_each, data.get("after")):
-            failure = None
-            try:
-                sent = mailer.send(rows, row, f"{claim.token.visit}.{digest_of(key_of(row))[:16]}")
-                outcome = "sent" if sent else "skipped"
-            except Exception as error:
-                failure = failures.describe(error, variables.secrets(claim.process, claim.instance.vars))
-                outcome = "failed"
-            counts[outcome] += 1
-            with atomic() if call.outcome or failure else nullcontext():
-                if call.outcome:
-                    stamp = f"failed: {failure.message}" if failure else outcome
-                    _write(claim, row, {call.outcome: failures.cut(stamp, call.outcome.max_length)})
-                if failure:
-                    _tell_of(claim, row, failure, note=counts["failed"] <= _MOST_NOTED)
-                if not claims.renew(claim, data=data | {"counts": counts, "after": key_of(row)}):
-                    raise claims.lost(claim)
-    return {"note": ", ".join(f"{count} {outcome}" for outcome, count in counts.items())}
+    attempt = _Attempt(claim, call)
+    try:
+        with Mailer(claim, call) as mailer:
+            for rows, row in _remaining(claim, call.for_each, attempt.data.get("after")):
+                attempt.send(mailer, rows, row)
+    except Exception:
+        attempt.name_recipients()
+        raise
+    attempt.name_recipients()
+    return {"note": ", ".join(f"{attempt.data['counts'][outcome]} {outcome}" for outcome in _OUTCOMES)}
+
+
+class _Attempt:
+    def __init__(self, claim: Claim, call: Notify) -> None:
+        self._claim, self._call = claim, call
+        #: The token's data, as last committed.
+        self.data = TokenData(counts=dict.fromkeys(_OUTCOMES, 0), unnamed=[]) | claim.token.data
+
+    def send(self, mailer: Mailer, rows: Rows, row: Model) -> None:
+        claim, column, key = self._claim, self._call.outcome, key_of(row)
+        earlier = self.data["mailed"] if self.data.get("mailedRow") == key else []
+        progress, failure = Progress(list(earlier)), None
+        try:
+            mailer.send(rows, row, f"{claim.token.visit}.{digest_of(key)[:16]}", progress)
+        except Exception as error:
+            failure = failures.describe(error, variables.secrets(claim.process, claim.instance.vars))
+        outcome = "failed" if failure else "sent" if progress.mailed else "skipped"
+        # Set before it is stored, so that the history names them even if the claim is gone.
+        self.data["unnamed"] = self.data["unnamed"] + progress.mailed[len(earlier) :]
+        if progress.mailed and (column or failure):
+            # The site's own code runs before the row is done. If that fails or dies, the message is not sent again.
+            self.data = self._store({"mailed": progress.mailed, "mailedRow": key})
+        counts = self.data["counts"] | {outcome: self.data["counts"][outcome] + 1}
+        with atomic() if column or failure else nullcontext():
+            if column:
+                stamp = f"failed: {failure.message}" if failure else outcome
+                _write(claim, row, {column: failures.cut(stamp, column.max_length)})
+            if failure:
+                _tell_of(claim, row, failure, is_noted=counts["failed"] <= _MOST_NOTED)
+            done = self._store({"counts": counts, "after": key})
+        self.data = done
+        if len(self.data["unnamed"]) >= _NAMED_AT_ONCE:
+            self.name_recipients()
+
+    def name_recipients(self) -> None:
+        """Move those who have been mailed from the token's data into the history."""
+        if unnamed := self.data["unnamed"]:
+            self.data["unnamed"] = []
+            with atomic():
+                claims.renew(self._claim, data=self.data)
+                note(self._claim, mailed_note(unnamed))
+
+    def _store(self, changes: TokenData) -> TokenData:
+        data = self.data | changes
+        if "after" in changes:
+            # A death that comes after a row is done is not one more in a row.
+            data.pop("streak", None)
+        if not claims.renew(self._claim, data=data):
+            raise claims.lost(self._claim)
+        return data
 
 
 def _write(claim: Claim, row: Model, changes: Changes) -> None:
@@ -83,20 +121,13 @@ def _remaining(claim: Claim, fan_out: FanOut, after: Any) -> Iterator[tuple[Rows
 
 
 def _is_aborted(claim: Claim, rows: Rows) -> bool:
-    """By a write that raised no event. The next advance cancels the instance."""
+    """Whether a write that raised no event has aborted the instance. The next advance cancels it."""
     registration, key = claim.process.record, claim.instance.record_key
     record = rows.load(registration.model, [key]).get(key) if registration else None
     return record is None or cancelling.reason_to_abort(claim.process, rows, record) is not None
 
 
-def _tell_of(claim: Claim, row: Model, failure: Failure, *, note: bool) -> None:
-    if note:
-        HistoryEntry.objects.create(
-            instance_id=claim.instance.pk,
-            at=clock.moment(),
-            kind=HistoryEntry.Kind.NOTED,
-            step=claim.call.name,
-            code=failure.code,
-            message=f"The message for {row._meta.object_name} {row.pk} failed: {failure.message}",
-        )
+def _tell_of(claim: Claim, row: Model, failure: Failure, *, is_noted: bool) -> None:
+    if is_noted:
+        note(claim, f"The message for {row._meta.object_name} {row.pk} failed: {failure.message}", failure.code)
     dispatch(events.of_write(row, frozenset({Event.NOTIFY_FAILED})))

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import datetime
 from typing import Any
 
 from django.conf import settings
@@ -13,9 +11,9 @@ from django.db.models import Model
 from django.urls import NoReverseMatch, reverse
 
 from flows import conf
-from flows.db import clock
 from flows.language.graph import FieldValue, Link, Part, SettingValue, Template, VarValue
 from flows.models import ProcessInstance
+from flows.notify import wording
 from flows.records.rows import Rows
 
 
@@ -28,7 +26,10 @@ class Filler:
     row: Model | None
 
     def fill(self, template: Template, escape: Callable[[str], str] = str) -> str:
-        return "".join(part if isinstance(part, str) else escape(_text(self.value(part))) for part in template)
+        return "".join(part if isinstance(part, str) else escape(self._text(part)) for part in template)
+
+    def _text(self, part: Part) -> str:
+        return wording.text(self.value(part), part.path[-1] if isinstance(part, FieldValue) else None)
 
     def value(self, part: Part) -> Any:
         match part:
@@ -57,11 +58,3 @@ class Filler:
             return reverse(f"admin:{meta.app_label}_{meta.model_name}_change", args=[quote(self.record.pk)])
         except NoReverseMatch:
             return reverse("admin:flows_processinstance_change", args=[self.instance.pk])
-
-
-def _text(value: Any) -> str:
-    if isinstance(value, datetime):
-        return f"{clock.local(value):%Y-%m-%d %H:%M}"
-    if isinstance(value, dict | list | bool):
-        return json.dumps(value, ensure_ascii=False)
-    return "" if value is None else str(value)

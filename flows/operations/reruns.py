@@ -35,6 +35,8 @@ def rerun(instances: Targets, *, by: Any = None, reason: str = "", progress: Pro
             token.visit, token.attempts = origin["visit"], origin["attempts"]
             if "sideOf" in origin:
                 token.data = {"sideOf": origin["sideOf"]}
+            if "mailed" in origin:
+                token.keep({"mailed": origin["mailed"]})
         run.batch.pending.rerun_instances.append(run.instance.pk)
 
     return for_each(instances, act, by, progress)

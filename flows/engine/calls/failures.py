@@ -76,11 +76,21 @@ def _kind(error: BaseException) -> FailureKind:
         return FailureKind.BUSINESS
     if isinstance(error, PermanentError | InvalidInput | MissingCode | ClaimLost):
         return FailureKind.PERMANENT
+    if isinstance(error, SMTPRecipientsRefused) and _is_refused_for_good(error):
+        return FailureKind.PERMANENT
     if isinstance(error, WorkerLost):
         return FailureKind.DEATH
     if not isinstance(error, RetryAfter) and errorcodes.is_conflict(error):
         return FailureKind.CONFLICT
     return FailureKind.FAULT
+
+
+def _is_refused_for_good(error: SMTPRecipientsRefused) -> bool:
+    """Whether every reply is a 5xx. A delegate may have raised the error itself, with anything in it."""
+    try:
+        return min(code for code, _text in error.recipients.values()) >= 500
+    except (AttributeError, TypeError, ValueError):
+        return False
 
 
 def _cause(error: BaseException) -> str:
