@@ -8,13 +8,14 @@ BIN := $(VENV)/bin
 WITH := $(VENV)/.installed-
 comma := ,
 
-.PHONY: help demo test lint bench chaos newcomer upgrade
+.PHONY: help demo test neighbours lint bench chaos newcomer upgrade
 .PRECIOUS: $(WITH)%
 .NOTPARALLEL:
 
 help:
 	@echo "make demo      run the demo site and its workers (ARGS=--once checks the outcomes and exits)"
 	@echo "make test      run the tests (ARGS go to pytest)"
+	@echo "make neighbours  run the tests against django-oscar, simple-history and other packages"
 	@echo "make lint      check style, types, import layers and migrations"
 	@echo "make bench     run the benchmarks"
 	@echo "make chaos     run flows while workers and the database are killed"
@@ -26,6 +27,9 @@ demo: $(WITH)demo$(if $(DATABASE_URL),+postgres)
 
 test: $(WITH)test
 	$(BIN)/python -m pytest -n 2 $(ARGS)
+
+neighbours: $(WITH)test+neighbours
+	$(BIN)/python -m pytest --ds tests.neighbours.settings tests/neighbours $(ARGS)
 
 lint: $(WITH)lint+demo+metrics+postgres
 	$(BIN)/ruff check .

@@ -21,8 +21,8 @@ from benchmarks.trial import Trial
 from tests.servers import Postgres
 
 PEERS = ("absurd", "dbos", "procrastinate", "q2")
-#: Each workload's number of flows. A peer's steps are always calls, so its `delegates` is its `invoice`.
-RACES = {"invoice": 2000, "delegates": 2000, "flaky": 2000, "lateness": 105, "latency": 30}
+#: Each workload's number of flows. A peer's steps are always calls, so it runs `invoice` for the next two as well.
+RACES = {"invoice": 2000, "receiver": 2000, "delegates": 2000, "flaky": 2000, "lateness": 105, "latency": 30}
 OURS_ALONE = {"crowded": 2000, "slow_calls": 8000, "start_many": 100_000, "memory": 100_000}
 #: These take long and vary little.
 RUN_ONCE = ("lateness", "latency", "memory")
@@ -40,7 +40,7 @@ def scratch_database(server: str) -> Iterator[str]:
 
 
 def measure(server: str, engine: str, workload: str) -> dict[str, float]:
-    if workload == "delegates" and engine in PEERS:
+    if workload in ("delegates", "receiver") and engine in PEERS:
         workload = "invoice"
     options = import_module(f"benchmarks.engines.{engine}").options(workload)
     with scratch_database(server) as url, tempfile.TemporaryDirectory() as folder:

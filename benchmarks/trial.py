@@ -16,6 +16,7 @@ import django
 from django.apps import apps
 from django.conf import settings
 from django.db import connection
+from django.db.models.signals import post_save
 
 RETRY_SECONDS = 1
 _VARIABLE = "BENCHMARK_TRIAL"
@@ -35,6 +36,11 @@ class Trial:
     def fails_once(self) -> bool:
         return self.workload in ("flaky", "lateness")
 
+    @property
+    def has_receiver(self) -> bool:
+        """Whether a post_save receiver hears our setters. The peers keep their UPDATE, which is less work."""
+        return self.workload == "receiver"
+
     def environment(self) -> dict[str, str]:
         return os.environ | {_VARIABLE: json.dumps(asdict(self))}
 
@@ -52,6 +58,12 @@ def configure(engine_settings: dict[str, Any]) -> None:
     common = {"SECRET_KEY": "benchmark", "TIME_ZONE": "UTC", "DEFAULT_AUTO_FIELD": "django.db.models.BigAutoField"}
     settings.configure(**common, **engine_settings | {"INSTALLED_APPS": installed}, DATABASES={"default": database})
     django.setup()
+    if current().has_receiver:
+        post_save.connect(_hear, invoices().model)
+
+
+def _hear(instance: Any, **kwargs: Any) -> None:
+    stamp("heard", instance.pk)
 
 
 def invoices() -> Any:

@@ -89,6 +89,7 @@ def memory(engine: Any, start: Start, size: int) -> Figures:
 
 WORKLOADS = {
     "invoice": backlog,
+    "receiver": backlog,
     "delegates": backlog,
     "flaky": backlog,
     "slow_calls": backlog,
@@ -151,6 +152,7 @@ def _finish(engine: Any, size: int) -> None:
     right = trial.count_where("ledger_invoice WHERE status = 'sent' AND reference = 'R' || id")
     runs = [trial.stamp_count(event) for event in ("issued", "registered", "sent")]
     assert [right, *runs] == [size] * 4, f"Of {size} flows, {right} ended right, and the steps ran {runs} times."
+    assert trial.stamp_count("heard") == 2 * size * trial.current().has_receiver
     assert trial.stamp_count("failed") == size * trial.current().fails_once
 
 

@@ -14,7 +14,7 @@ def main() -> None:
     django.setup()
     from django.conf import settings
 
-    from benchmarks.features import operating, steps, working
+    from benchmarks.features import operating, records, steps, working
     from benchmarks.features.bench import Bench
 
     settings.EMAIL_BACKEND = "django.core.mail.backends.locmem.EmailBackend"
@@ -23,6 +23,8 @@ def main() -> None:
     print(f"\n| On {connection.display_name} | Takes |\n| --- | --- |")
     groups = [steps.shapes, working.saves, working.publishing, working.fan_out, working.tasks, working.external_work]
     groups += [operating.bulk_retry, operating.pruning, operating.lists, operating.idleness, operating.start_up]
+    # Last, as it leaves models behind.
+    groups.append(records.registering)
     for group in groups:
         if not sys.argv[1:] or group.__name__ in sys.argv[1:]:
             group(Bench())

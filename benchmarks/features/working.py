@@ -10,13 +10,11 @@ import flows
 from benchmarks.features.bench import Bench, milliseconds, show
 from flows.models import ProcessDefinition, ProcessInstance, UserTask
 from flows.testing import advance
-from tests.shop.models import Customer, Invoice, Recipient, Tenant
+from tests.shop.models import Invoice, Recipient
 from tests.support import publish
 
 
 def saves(bench: Bench) -> None:
-    for what, record in (("not registered", Customer.objects.create()), ("registered", Tenant.objects.create())):
-        show(f"`save()`, {what}", milliseconds(record.save, 300))
     publish("rest wait: after: P1D", head='trigger: {onCreate: Invoice, when: "total > 0"}')
     show("`create()`, trigger does not match", milliseconds(Invoice.objects.create, 300))
     show("`create()`, trigger matches", milliseconds(lambda: Invoice.objects.create(total=1), 300))
