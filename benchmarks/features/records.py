@@ -13,7 +13,7 @@ from benchmarks.features.bench import Bench, milliseconds, show
 from tests.shop.models import Invoice
 
 _ROWS = 100_000
-_ROUNDS = 5
+_ROUNDS = 7
 
 
 def registering(bench: Bench) -> None:

@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from flows.db.primary import atomic, connection
+from flows.db.primary import atomic, connection, execute
 from flows.engine.calls import timeouts
 from flows.engine.context import BatchContext
 
@@ -41,6 +41,5 @@ def is_time_to_commit(batch: BatchContext) -> bool:
 
 def _check_deferred_constraints() -> None:
     """Foreign keys would otherwise fail only at the commit. SQLite could check them only by reading whole tables."""
-    database = connection()
-    if database.vendor == "postgresql":
-        database.check_constraints()
+    if connection().vendor == "postgresql":
+        execute("SET CONSTRAINTS ALL IMMEDIATE; SET CONSTRAINTS ALL DEFERRED")

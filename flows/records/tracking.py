@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 from uuid import UUID
 
@@ -16,6 +16,7 @@ from django.core.exceptions import ValidationError
 from django.core.files import File
 from django.db import models
 from django.db.models import Field, Model
+from django.db.models.base import ModelState
 from django.db.models.expressions import DatabaseDefault
 
 from flows.db.primary import alias
@@ -60,38 +61,56 @@ def attnames(model: type[Model], names: Collection[str] | None) -> list[str]:
 def remembering_loads(model: type[Model], load: Callable[..., Any], other: Callable[..., Any]) -> Callable[..., Any]:
     """Make a `from_db` for the model that calls `load`, and for its subclasses calls `other`.
 
-    It runs for every row of every query, so it only keeps what it was given. `_stored` sorts that out when needed.
+    It runs for every row of every query, so it only keeps the values as they came, for `_unpacked` to read.
     """
-    mutable = [
-        name
-        for name, field in columns(model).items()
-        if not isinstance(field, _SCALAR_FIELDS) or hasattr(field, "from_db_value")
-    ]
-    count = len(model._meta.concrete_fields)
-    positions = [(f.attname, i) for i, f in enumerate(model._meta.concrete_fields) if f.attname in mutable]
+    whole = tuple(field.attname for field in model._meta.concrete_fields)
+    count, usual = len(whole), _layout(model, whole)
+    # CPython keeps an attribute compactly only if it saw it among a class's first objects.
+    first: Any = ModelState()
+    first.flows_loaded = first.flows_layout = None
 
     def from_db(cls: type[Model], db: str | None, field_names: Sequence[str], values: Sequence[Any], **kw: Any) -> Any:
         if cls is not model:
             return other(cls, db, field_names, values, **kw)
         row = load(cls, db, field_names, values, **kw) if kw else load(cls, db, field_names, values)
         state = row._state
-        state.flows_names = field_names
-        state.flows_values = values
+        state.flows_layout, mutable = usual if len(values) == count else _layout(model, tuple(field_names))
         if mutable:
-            # An edit in place would reach `values` too, so these are copied. marshal is the quickest way.
-            editable = {}
-            if len(values) == count:
-                for name, position in positions:
-                    editable[name] = values[position]
-            else:
-                editable = {name: value for name, value in zip(field_names, values, strict=True) if name in mutable}
-            try:
-                state.flows_copies = marshal.dumps(editable, 2)
-            except ValueError:
-                state.flows_copies = copies(editable)
+            values = list(values)
+            for position in mutable:
+                # An edit in place must not reach these. marshal is quickest, and leaves the collector nothing to scan.
+                try:
+                    values[position] = marshal.dumps(values[position], 2)
+                except ValueError:
+                    values[position] = [_kept(values[position])]
+        state.flows_loaded = tuple(values)
         return row
 
     return from_db
+
+
+@lru_cache(maxsize=1024)
+def _layout(model: type[Model], names: tuple[str, ...]) -> tuple[str, list[int]]:
+    """Return the names as one text, with a star on each column whose value may be mutable, and those positions.
+
+    The text is kept with the values, since a pickled object may outlive the model's present columns.
+    """
+    fields = columns(model)
+    mutable = [
+        position
+        for position, name in enumerate(names)
+        if (field := fields.get(name)) and (not isinstance(field, _SCALAR_FIELDS) or hasattr(field, "from_db_value"))
+    ]
+    return " ".join("*" * (position in mutable) + name for position, name in enumerate(names)), mutable
+
+
+def _unpacked(layout: str, loaded: tuple[Any, ...]) -> dict[str, Any]:
+    values = {}
+    for name, value in zip(layout.split(), loaded, strict=False):
+        if name[0] == "*":
+            name, value = name[1:], marshal.loads(value) if isinstance(value, bytes) else value[0]
+        values[name] = value
+    return values
 
 
 def remember(row: Model, names: Iterable[str]) -> None:
@@ -195,12 +214,9 @@ def is_lent(row: Model) -> bool:
 
 def _stored(row: Model) -> dict[str, Any]:
     state = vars(row._state)
-    if "flows_values" in state:
-        loaded = dict(zip(state.pop("flows_names"), state.pop("flows_values"), strict=False))
-        copies = state.pop("flows_copies", {})
-        loaded |= marshal.loads(copies) if isinstance(copies, bytes) else copies
+    if loaded := state.pop("flows_loaded", None):
         # A post_init receiver may have read a deferred column before `from_db` returned.
-        state[_STORED] = loaded | state.get(_STORED, {})
+        state[_STORED] = _unpacked(state.pop("flows_layout"), loaded) | state.get(_STORED, {})
     if undo := state.get(_UNDO):
         # A rollback takes back the latest writes, and a commit settles them all.
         while undo and undo.write.is_rolled_back:
