@@ -22,8 +22,8 @@ _BATCH_SECONDS = 1.0
 @contextmanager
 def confining(batch: BatchContext) -> Iterator[None]:
     """Surround one write. If it fails, the transaction stays usable and `batch.confined` is the error."""
-    if batch.saving_since is None:
-        batch.saving_since = time.monotonic()
+    batch.saving_since = batch.saving_since or time.monotonic()
+    if not batch.rows.has_saved:
         # What the batch has written so far must not be blamed on this step.
         _check_deferred_constraints()
     try:

@@ -7,6 +7,7 @@ from oscar.test.factories import create_order
 
 import flows
 from errorcodes import Code
+from flows.registry import registry
 from tests.neighbours.yard.models import (
     Audited,
     Chronicled,
@@ -18,6 +19,7 @@ from tests.neighbours.yard.models import (
     Vehicle,
     announced,
 )
+from tests.newcomer.pages import blocks
 from tests.records import support
 from tests.support import fresh, publish
 
@@ -141,3 +143,14 @@ def test_a_polymorphic_record_is_its_real_class_even_where_the_manager_hides_it(
     assert run(Truck.objects.create(note=note), OPEN, over=Vehicle).state == "stalled"
     run(Truck.objects.create(note=note, load=3), OPEN, "work:", over=Vehicle)
     assert (type(calls[0].record), calls[0].record.load, announced) == (Truck, 3, [("truck", "open")])
+
+
+def test_the_manuals_example_of_set_status(monkeypatch):
+    monkeypatch.setattr(registry, "models", {})
+    order, ticket = create_order(status="Pending"), Machine.objects.create()
+    (example,) = (block for block in blocks("docs/records.md") if block.language == "py")
+    exec(example.text, {"flows": flows, "Order": type(order), "Ticket": Machine})
+    run(order, "pay: setField: status, value: Paid")
+    run(ticket, OPEN)
+    registry.revision += 1
+    assert (order.status_changes.get().new_status, fresh(ticket).note) == ("Paid", "opened")

@@ -4,15 +4,19 @@ import copy
 import inspect
 import pickle
 
+import django
 import pytest
 from django.apps import apps
 from django.core.files.base import ContentFile
-from django.db import models
+from django.db import connection, models
 from django.db.models import F, QuerySet, TextField, Value
 from django.db.models.base import ModelState
 from django.db.models.enums import ChoicesType
+from django.db.models.expressions import DatabaseDefault
 from django.db.models.functions import Cast
 from django.db.models.lookups import In
+from django.db.models.query import ModelIterable
+from django.db.models.query_utils import DeferredAttribute
 from django.db.models.signals import post_save
 from django.dispatch import Signal
 
@@ -24,10 +28,93 @@ def parameters(function):
     return list(inspect.signature(function).parameters)
 
 
-def test_save_base_takes_these_parameters_in_this_order():
+def test_a_save_is_made_of_these_methods():
+    """flows/records/observers.py looks for overrides of them."""
+    assert {"save", "save_base", "_save_parents", "_save_table", "_do_update"} <= vars(models.Model).keys()
+
+
+@pytest.mark.django_db(transaction=True)
+def test_save_table_is_called_for_each_table_in_one_transaction_and_says_if_the_row_was_there(monkeypatch):
     """flows/hooks/saves.py"""
-    expected = ["self", "raw", "force_insert", "force_update", "using", "update_fields"]
-    assert parameters(models.Model.save_base) == expected
+    seen, save_table = [], models.Model._save_table
+
+    def traced(row, **options):
+        was_there = save_table(row, **options)
+        seen.append((options["cls"], bool(was_there), connection.in_atomic_block))
+        return was_there
+
+    invoice = Invoice.objects.create()
+    monkeypatch.setattr(
+        CreditNote,
+        "_save_table",
+        lambda row, *args, **kwargs: traced(row, **dict(zip(parameters(save_table)[1:], args, strict=False)), **kwargs),
+    )
+    CreditNote(invoice_ptr=invoice).save()
+    assert seen == [(Invoice, True, True), (CreditNote, False, True)]
+
+
+@pytest.mark.django_db
+def test_save_table_writes_only_the_update_fields_that_it_is_given():
+    """flows/hooks/saves.py"""
+    customer = Customer.objects.create()
+    customer.name = customer.email = "new"
+    customer._save_table(cls=Customer, using="default", update_fields=["name"])
+    assert Customer.objects.values_list("name", "email").get() == ("new", "")
+
+
+def test_has_listeners_counts_receivers_for_the_sender_and_for_any():
+    """flows/records/observers.py"""
+    for sender, expected in ((Stage, True), (None, True), (Customer, False)):
+        signal = Signal()
+        signal.connect(lambda **kwargs: None, sender, weak=False)
+        assert signal.has_listeners(Stage) is expected
+
+
+def test_only_these_of_djangos_fields_define_pre_save():
+    """flows/records/observers.py"""
+    fields = {kind for kind in vars(models).values() if isinstance(kind, type) and issubclass(kind, models.Field)}
+    stock = {models.Field, models.DateField, models.DateTimeField, models.TimeField, models.FileField}
+    assert {kind for kind in fields if "pre_save" in vars(kind)} == stock
+
+
+def test_a_new_object_holds_a_database_default_as_database_default():
+    """flows/records/tracking.py"""
+    default = models.IntegerField(db_default=1).get_default()
+    assert isinstance(default, DatabaseDefault) and default == copy.copy(default)
+
+
+def test_iterable_class_is_model_iterable_unless_a_queryset_makes_something_else():
+    """flows/records/managers.py"""
+    assert Stage.objects.all()._iterable_class is ModelIterable
+    assert Stage.objects.values()._iterable_class is not ModelIterable
+
+
+@pytest.mark.django_db
+def test_clear_where_drops_a_managers_filter():
+    """flows/records/managers.py"""
+    hidden, accounts = Account.objects.create(code="a", hidden=True), Account.objects.all()
+    accounts.query.clear_where()
+    assert list(accounts) == [hidden]
+
+
+@pytest.mark.skipif(django.VERSION < (6, 1), reason="needs fetch modes")
+@pytest.mark.django_db
+def test_fetch_peers_loads_a_deferred_column_through_fetch_many(monkeypatch):
+    """flows/hooks/loads.py"""
+    seen, fetch_many = [], DeferredAttribute.fetch_many
+    monkeypatch.setattr(
+        DeferredAttribute,
+        "fetch_many",
+        lambda self, rows: [seen.append((self.field.name, rows)), fetch_many(self, rows)],
+    )
+    Stage.objects.bulk_create([Stage(), Stage()])
+    stages = list(Stage.objects.fetch_mode(models.FETCH_PEERS).defer("name"))
+    assert (stages[0].name, seen) == ("", [("name", stages)])
+
+
+def test_meta_swapped_is_unset_for_a_model_in_use():
+    """flows/registry.py"""
+    assert not CreditNote._meta.swapped
 
 
 def test_save_table_takes_these_parameters_in_this_order():

@@ -1,7 +1,6 @@
 """What we rely on in Django's connections, transactions and migrations that it does not document."""
 
-import weakref
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from datetime import UTC, datetime
 
 import pytest
@@ -53,31 +52,40 @@ def test_features_tell_our_two_databases_apart():
     assert features.can_return_columns_from_insert
 
 
-def test_run_on_commit_is_a_list_of_triples_with_the_callback_second():
+def test_run_on_commit_is_empty_until_a_callback_waits():
     """flows/db/uncommitted.py"""
+    assert not connection.run_on_commit
     transaction.on_commit(print)
-    _savepoints, callback, _robust = connection.run_on_commit.pop()
-    assert callback is print
+    assert connection.run_on_commit.pop()
 
 
 @commits
-@pytest.mark.parametrize("outer", [nullcontext, transaction.atomic], ids=["transaction", "savepoint"])
-def test_a_rollback_lets_go_of_its_commit_callbacks(outer):
+@pytest.mark.parametrize(
+    ("rolls_back", "expected"),
+    [
+        (False, ["savepoint", "savepoint_commit", "commit"]),
+        (True, ["savepoint", "savepoint_rollback", "savepoint_commit", "rollback"]),
+    ],
+)
+def test_atomic_ends_its_blocks_through_these_methods_of_the_connection(monkeypatch, rolls_back, expected):
     """flows/db/uncommitted.py"""
-    with outer():
+    database, seen = transaction.get_connection(), []
+    for name in ("commit", "rollback", "savepoint", "savepoint_commit", "savepoint_rollback"):
+        method = getattr(database, name)
+        monkeypatch.setitem(vars(database), name, lambda *sid, n=name, m=method: [seen.append(n), m(*sid)][1])
+    with transaction.atomic():
         with transaction.atomic():
-            callback = weak_commit_callback()
-            assert callback()
-            transaction.set_rollback(True)
-        assert callback() is None
+            transaction.set_rollback(rolls_back)
+        transaction.set_rollback(rolls_back)
+    assert seen == expected
 
 
-def weak_commit_callback():
-    def callback():
-        pass
-
-    transaction.on_commit(callback)
-    return weakref.ref(callback)
+@commits
+def test_autocommit_is_an_attribute_that_a_transaction_turns_off():
+    """flows/db/uncommitted.py"""
+    with transaction.atomic():
+        assert connection.autocommit is False
+    assert connection.autocommit is True
 
 
 def test_needs_rollback_is_set_by_an_error_that_no_savepoint_contains():

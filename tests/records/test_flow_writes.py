@@ -1,21 +1,25 @@
 """A flow's write passes the rules, and then goes through the model."""
 
+import time
+from datetime import timedelta
+
 import pytest
 from django.contrib.auth.models import Group, User
 from django.core import checks
 from django.core.exceptions import ValidationError
-from django.db import connection
+from django.db import connection, transaction
 from django.db.models import F
 from django.db.models.signals import pre_save
 from django.test.utils import CaptureQueriesContext
 
 import flows
 from errorcodes import EngineError
+from flows.engine import savepoints
 from flows.models import Incident, ProcessInstance, UserTask
 from flows.testing import advance
 from tests.records.support import SluggedDocument, run, started
 from tests.shop.models import Document, Invoice, LedgerEntry, Order, Payment, Recipient, Stage, Tenant
-from tests.support import fresh, postgres_only, publish
+from tests.support import elsewhere, fresh, postgres_only, publish
 
 pytestmark = pytest.mark.django_db
 
@@ -164,6 +168,34 @@ def test_a_neighbours_failure_runs_no_receiver_again(connect, where, fail):
     assert heard == ["first", "last"]
     assert [fresh(row).status for row in (first, bad, last)] == ["issued", "draft", "issued"]
     assert Incident.objects.open().count() == 1
+
+
+def test_a_receiver_that_hangs_stalls_its_own_step_alone(connect, monkeypatch):
+    monkeypatch.setattr(savepoints, "_TIME_LIMIT", 0.5)
+    monkeypatch.setattr(savepoints, "_BATCH_SECONDS", 0.1)
+    publish(ISSUE)
+    for number in ("first", "bad", "last"):
+        flows.start("Flow", Invoice.objects.create(number=number))
+    heard = []
+    connect(lambda row: time.sleep(60) if row.number == "bad" else heard.append(row.number))
+    advance()
+    assert (heard, "time limit" in Incident.objects.get().message) == (["first", "last"], True)
+
+
+@postgres_only
+@pytest.mark.django_db(transaction=True)
+def test_a_receiver_that_meets_a_lock_is_tried_again_alone(connect):
+    publish(ISSUE)
+    entry, heard = LedgerEntry.objects.create(), []
+    for number in ("first", "blocked"):
+        flows.start("Flow", Invoice.objects.create(number=number))
+    connect(lambda row: [row.number == "blocked" and entry.save(), heard.append(row.number)])
+    with transaction.atomic():
+        entry.save()
+        elsewhere(advance)
+    assert heard == ["first"]
+    advance(timedelta(seconds=5))
+    assert (heard, Incident.objects.count()) == (["first", "blocked"], 0)
 
 
 def test_a_mail_is_not_sent_again_when_saving_its_outcome_fails(invoice, connect, mailoutbox):
