@@ -36,8 +36,9 @@ class Registration:
     model: type[Model]
     #: Empty for a child that only inherits. Where two give one option, the later counts and a system check objects.
     declarations: tuple[Declaration, ...]
-    #: The labels of its children's tables, at any depth.
-    descendants: tuple[str, ...]
+    #: Pairs each table that may hold one of its rows with the nearest table that certainly does. Itself and its parents
+    #: come first, each paired with itself. Their other children follow.
+    family: list[tuple[Registration, Registration]] = field(default_factory=list, repr=False)
     status: Field[Any, Any] | None = None
     owned: tuple[Field[Any, Any], ...] = ()
     lifecycle: Mapping[Any, tuple[Any, ...]] | None = None
@@ -55,6 +56,12 @@ class Registration:
         if key is None and row._meta.pk.one_to_one and row._meta.parents:
             key = row.pk
         return None if key is None or hasattr(key, "resolve_expression") else key_text(self.model, key)
+
+    @cached_property
+    def status_columns(self) -> list[str]:
+        """The attribute names of its columns that are a status: to itself, to a parent or to a child."""
+        statuses = {source.status for source, _ in self.family}
+        return [column.attname for column in self.model._meta.concrete_fields if column in statuses]
 
     @cached_property
     def loaded_as(self) -> type[Model]:
@@ -112,10 +119,14 @@ class Registry:
                 own = tuple(each for each in declarations if concrete(each.model) is ancestor)
                 for declaration in own:
                     options = _overridden(options, declaration.options)
-            descendants = tuple(dict.fromkeys(child._meta.label_lower for child in _children(table)))
-            self.models[table._meta.label_lower] = Registration(
-                model=table, declarations=own, descendants=descendants, **options
-            )
+            self.models[table._meta.label_lower] = Registration(model=table, declarations=own, **options)
+        for registration in self.models.values():
+            lineage = self.lineage_of(registration.model)
+            family = {each: each for each in lineage}
+            for parent in lineage:
+                for child in _children(parent.model):
+                    family.setdefault(self.models[child._meta.label_lower], parent)
+            registration.family[:] = family.items()
         self.revision += 1
 
     def registration_of(self, model: type[Model]) -> Registration | None:
@@ -127,16 +138,8 @@ class Registry:
         return [self.models[label] for label in labels_of(model) if label in self.models]
 
     def family_of(self, model: type[Model]) -> list[tuple[Registration, Registration]]:
-        """Pair each table that may hold a row of the model with the nearest one that certainly does.
-
-        The model's lineage comes first, each paired with itself. Its own and its parents' other children follow.
-        """
-        lineage = self.lineage_of(model)
-        family = {each: each for each in lineage}
-        for parent in lineage:
-            for label in parent.descendants:
-                family.setdefault(self.models[label], parent)
-        return list(family.items())
+        registration = self.models.get(labels_of(model)[0])
+        return registration.family if registration else []
 
 
 registry = Registry()

@@ -11,7 +11,7 @@ from django.db.models.query_utils import DeferredAttribute
 
 from flows.db.primary import alias
 from flows.hooks.wrapping import wrap
-from flows.records import tracking
+from flows.records import loaded, tracking
 
 #: The classes that are watched, each with the `from_db` that it defined itself, if any.
 _own_from_db: dict[type[Any], Any] = {}
@@ -36,7 +36,7 @@ def _watch_from_db(model: type[Model]) -> None:
     # For speed, the model's own rows go straight to the nearest `from_db` that is not a hook.
     defined = (_own_from_db.get(base, vars(base).get("from_db")) for base in model.__mro__)
     load = next(filter(None, defined)).__func__
-    hook = tracking.remembering_loads(model, load, own.__func__ if own else inherited)
+    hook = loaded.remembering_loads(model, load, own.__func__ if own else inherited)
     # Django 6.1 reads the signature to learn whether it may pass `fetch_mode`.
     model.from_db = classmethod(update_wrapper(hook, load))  # type: ignore[assignment, method-assign]
 

@@ -21,6 +21,7 @@ from flows.hooks.wrapping import wrap
 from flows.language.graph import Event
 from flows.records import events, observers, saving, stale, statuses, tracking
 from flows.records.saving import FlowWrite
+from flows.records.values import differ
 from flows.registry import concrete
 
 _UPDATE = frozenset({Event.UPDATE})
@@ -168,7 +169,7 @@ def _stored_statuses(row: Model, before: dict[str, Any], written: Collection[str
     fields = tracking.columns(model)
     return {
         name: before[name]
-        if name in before and not tracking.differ(fields[name], value, before[name])
+        if name in before and not differ(fields[name], value, before[name])
         else fields[name].to_python(value)
         for name, value in held.items()
     }

@@ -22,12 +22,16 @@ _STOCK_PRE_SAVES = {
 
 def is_observed(model: type[Model]) -> bool:
     """Not cached, as receivers may be connected at any time."""
-    return post_save.has_listeners(model) or runs_code_before_writing(model) or has_own_pre_save(model)
+    return (
+        bool(post_save.receivers and post_save.has_listeners(model))
+        or runs_code_before_writing(model)
+        or has_own_pre_save(model)
+    )
 
 
 def runs_code_before_writing(model: type[Model]) -> bool:
     """Whether the model has a pre_save receiver, or overrides any part of save()."""
-    if pre_save.has_listeners(model):
+    if pre_save.receivers and pre_save.has_listeners(model):
         return True
     for own in _namespaces(model):
         for name in _SAVING_METHODS:

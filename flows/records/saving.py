@@ -18,6 +18,7 @@ from flows.exceptions import GateRefused
 from flows.records import statuses, tracking
 from flows.records.events import RecordEvent
 from flows.records.rows import Changes
+from flows.records.values import differ
 from flows.registry import Registration
 
 _CURRENT = "flows_write"
@@ -66,9 +67,7 @@ def save(write: FlowWrite, changes: Changes, mover: Registration | None) -> None
     try:
         with statements.recording() as write.statements, statuses.refusals():
             for column, value in changes.items():
-                is_same = column.attname in row.__dict__ and not tracking.differ(
-                    column, value, row.__dict__[column.attname]
-                )
+                is_same = column.attname in row.__dict__ and not differ(column, value, row.__dict__[column.attname])
                 if not is_same and not (mover and column == mover.status):
                     setattr(row, column.attname, value)
             if mover:

@@ -11,6 +11,7 @@ from django.db.models import Model
 
 from flows.db.primary import alias, rows_of
 from flows.records import tracking
+from flows.records.values import copies, differ
 
 
 def read(model: type[Model], key: Any, names: Collection[str], *, lock: bool = False) -> dict[str, Any] | None:
@@ -23,7 +24,7 @@ def read(model: type[Model], key: Any, names: Collection[str], *, lock: bool = F
 def catch_up(row: Model, stored: Mapping[str, Any]) -> None:
     """Take over the stored values that differ from those that the copy remembers, but keep its holder's changes."""
     known, fields, held = tracking.remembered(row), tracking.columns(type(row)), row.__dict__
-    newer = [name for name in stored if name in known and tracking.differ(fields[name], known[name], stored[name])]
+    newer = [name for name in stored if name in known and differ(fields[name], known[name], stored[name])]
     edits = {name: held[name] for name in tracking.changed(row, fields)} if newer else {}
     if not (values := {name: stored[name] for name in newer if name in held and name not in edits}):
         return
@@ -48,7 +49,7 @@ def take_over(row: Model, source: Model, written: Collection[str], *, is_tracked
         known = tracking.remembered(row)
         for name in written:
             row.__dict__.pop(name, None)
-        row.__dict__.update(tracking.copies({name: known[name] for name in written if name in known}))
+        row.__dict__.update(copies({name: known[name] for name in written if name in known}))
         catch_up(row, stored)
     else:
         stamped = [name for name, field in fields.items() if getattr(field, "auto_now", False)]

@@ -16,7 +16,7 @@ from flows.exceptions import GateRefused, TransitionRefused, mark_as_refusal
 from flows.language.graph import RowReference
 from flows.records import tracking
 from flows.records.rows import Changes, Rows
-from flows.registry import Registration, registry
+from flows.registry import Registration, labels_of, registry
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,10 +58,8 @@ class Move(NamedTuple):
 
 
 def columns_of(model: type[Model]) -> list[str]:
-    """The model's columns that are a status: to itself, to a parent or to a child."""
-    columns = tracking.columns(model)
-    names = (source.status.attname for source, _ in registry.family_of(model) if source.status)
-    return [name for name in dict.fromkeys(names) if name in columns]
+    registration = registry.models.get(labels_of(model)[0])
+    return registration.status_columns if registration else []
 
 
 def values_of(row: Model) -> dict[str, Any]:

@@ -43,7 +43,7 @@ def write(
     """
     kinds, before = frozenset({events.WRITTEN, *kinds}), statuses.values_of(row)
     moves = statuses.moves(row, changes)
-    mover = _mover(row, moves)
+    mover = _mover(row, moves) if moves else None
     if mover or needs_save(type(row), changes):
         # The model's code gets an object of its own, so each write looks to it like one load and one save().
         subject = mover.row if mover else row

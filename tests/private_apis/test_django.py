@@ -78,7 +78,7 @@ def test_only_these_of_djangos_fields_define_pre_save():
 
 
 def test_a_new_object_holds_a_database_default_as_database_default():
-    """flows/records/tracking.py"""
+    """flows/records/values.py"""
     default = models.IntegerField(db_default=1).get_default()
     assert isinstance(default, DatabaseDefault) and default == copy.copy(default)
 
@@ -187,7 +187,7 @@ def test_replacing_fields_cache_forgets_the_related_objects(invoice):
 
 
 def test_field_file_committed_is_false_for_an_upload_that_is_not_stored():
-    """flows/records/tracking.py"""
+    """flows/records/values.py"""
     assert Document(file="stored.txt").file._committed is True
     assert Document(file=ContentFile(b"", "new.txt")).file._committed is False
 
@@ -239,7 +239,7 @@ def test_complex_filter_takes_either_form_of_limit_choices_to():
 
 
 def test_every_expression_has_resolve_expression():
-    """flows/records/tracking.py, flows/registry.py, flows/engine/attempts/step.py"""
+    """flows/records/values.py, flows/registry.py, flows/engine/attempts/step.py"""
     default = models.IntegerField(db_default=1).get_default()
     assert all(hasattr(value, "resolve_expression") for value in (F("a"), F("a") + 1, Value(1), default))
 
