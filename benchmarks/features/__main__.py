@@ -14,7 +14,7 @@ def main() -> None:
     django.setup()
     from django.conf import settings
 
-    from benchmarks.features import operating, records, steps, working
+    from benchmarks.features import messaging, operating, records, steps, working
     from benchmarks.features.bench import Bench
 
     settings.EMAIL_BACKEND = "django.core.mail.backends.locmem.EmailBackend"
@@ -22,6 +22,7 @@ def main() -> None:
     call_command("migrate", verbosity=0)
     print(f"\n| On {connection.display_name} | Takes |\n| --- | --- |")
     groups = [steps.shapes, working.saves, working.publishing, working.fan_out, working.tasks, working.external_work]
+    groups += [messaging.messages]
     groups += [operating.bulk_retry, operating.pruning, operating.lists, operating.idleness, operating.start_up]
     # Last, as it leaves models behind.
     groups.append(records.registering)

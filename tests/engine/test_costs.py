@@ -1,5 +1,6 @@
 """Admission the hot paths to their numbers of queries, and the claim to its index."""
 
+import re
 from contextlib import contextmanager
 
 import pytest
@@ -10,7 +11,7 @@ import flows
 from errorcodes import EngineError
 from flows.db import clock
 from flows.engine.advance import advance
-from flows.models import Token
+from flows.models import Message, Token
 from tests.shop.models import Invoice, Tenant
 from tests.support import postgres_only, publish
 
@@ -65,6 +66,37 @@ def test_a_batch_of_any_size_is_six_statements(amount):
     with statements() as made:
         assert len(advance(amount).claims) == amount
     assert len(made) == 6
+
+
+def test_an_idle_batch_is_one_statement_beside_messages_that_rest():
+    flows.send("settled", "nobody")
+    advance(1)
+    with statements() as made:
+        assert advance(1).instances == 0
+    assert len(made) == 1
+
+
+@postgres_only
+def test_messages_cost_the_same_statements_in_any_number_and_read_no_table_whole():
+    publish("settled wait: message: settled")
+    start(3000)
+    while advance(1000).instances:
+        pass
+    keys, counts = iter(Invoice.objects.values_list("pk", flat=True)), []
+    Message.objects.bulk_create(Message(name="other", address=str(n), sent=0) for n in range(3000))
+    with connection.cursor() as cursor:
+        cursor.execute("ANALYZE flows_token, flows_processinstance, flows_message")
+        for amount in (1, 10):
+            with statements() as sending:
+                for _ in range(amount):
+                    flows.send("settled", next(keys))
+            with statements() as made:
+                assert (advance(20).instances, advance(20).instances) == (amount, amount)
+            counts.append((len(sending) / amount, len(made)))
+            for sql in made:
+                cursor.execute(f"EXPLAIN {sql}")
+                assert not re.search("Seq Scan on flows_(token|message|processinstance)", str(cursor.fetchall())), sql
+    assert counts[0] == counts[1] and counts[0][0] == 2
 
 
 @postgres_only

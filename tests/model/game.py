@@ -16,13 +16,13 @@ from tests.shop.models import Invoice, Payment
 
 _MOST_SUBJECTS = 4
 #: How much of these is done in the caller's request is the engine's choice, so the workers run before and after.
-_WITH_WORKERS = ("wait", "pay", "complete")
+_WITH_WORKERS = ("wait", "pay", "send", "complete")
 
 
 class Game:
     def __init__(self, random):
         self.pick, self.plan, self.around = random.choice, random_plan(random), reference.Surroundings()
-        self.version, self.subjects, self.is_settled = 1, [], False
+        self.version, self.subjects, self.is_settled, self.sent = 1, [], False, 0
         #: Those that are checked after each move. One that has ended is checked when it is touched, and at the end.
         self.active = []
         self.clerk = User.objects.create(username="clerk")
@@ -78,6 +78,8 @@ class Game:
             moves += ["end"]
         if model.record and model.paths:
             moves += ["pay"] * (5 if model.at("waiting", kind="event") else 2) + ["edit", "edit", "end"]
+        if self.plan.messages:
+            moves += ["send"] * (5 if model.at("waiting", kind="message") else 2)
         return moves
 
     def _work(self, step):
@@ -111,11 +113,19 @@ class Game:
         note(f"  {values}")
         subject.edit(**values)
         subject.stale.save(update_fields=["status", "delivery", "failure_message"])
-        subject.model.record |= values
+        subject.model.edit(values)
 
     def pay(self, subject):
         Payment.objects.create(invoice_id=subject.key)
         subject.model.pay()
+
+    def send(self, subject):
+        """Sometimes twice under one idempotency key, as a provider repeats a webhook."""
+        name, self.sent = self.pick(self.plan.messages), self.sent + 1
+        note(f"  {name}: {self.sent}")
+        for _ in range(self.pick([1, 1, 2])):
+            flows.send(name, subject.key, self.sent, idempotency_key=str(self.sent))
+        subject.model.send(name, self.sent)
 
     def complete(self, subject):
         if paths := subject.model.at("waiting", kind="task"):

@@ -44,6 +44,11 @@ class Plan:
     #: Whether version 2 names its steps differently. It always writes other values.
     renames: bool = False
 
+    @property
+    def messages(self):
+        """The names of the messages that it waits for. Each is its step's id."""
+        return [step.id for step in self.steps.values() if step.kind == "message"]
+
     def name(self, step_id, version):
         return f"{step_id}_new" if self.renames and version == 2 and step_id in self.steps else step_id
 
@@ -54,6 +59,7 @@ class Plan:
             process["abortOn"] = {"status": ["void"], **then}
         if self.refuses_delete:
             process["whenDeleted"] = "refuse"
+        process["vars"] = [{"name": f"from_{step_id}"} for step_id in self.messages]
         order = [self.first, *(step_id for step_id in reversed(self.steps) if step_id != self.first)]
         process["steps"] = [
             self._written(self.steps[step_id], successor, version)
@@ -79,6 +85,7 @@ class Plan:
 
 def _shape(step, to, version):
     delay = f"PT{step.hours}H"
+    expire = {"expire": {"after": delay, "then": to["expire"]}} if "expire" in to else {}
     match step.kind:
         case "set":
             return "serviceTask", {"setField": step.field, "value": f"{step.value}{version}"}
@@ -98,8 +105,11 @@ def _shape(step, to, version):
         case "until":
             return "wait", {"until": "sentAt"}
         case "event":
-            expire = {"expire": {"after": delay, "then": to["expire"]}} if "expire" in to else {}
             return "wait", {"onCreate": "Payment", "via": "invoice", **expire}
+        case "message":
+            return "wait", {"message": step.id, "into": f"from_{step.id}", **expire}
+        case "condition":
+            return "wait", {"if": "urgent", **expire}
         case "task":
             expire = {"expire": {"until": "sentAt", "then": to["expire"]}} if "expire" in to else {}
             timeout = {"timeout": {"after": delay, "then": to["timeout"]}} if "timeout" in to else {}
@@ -176,6 +186,7 @@ class _Builder:
 
     def step(self, scope, after):
         kinds = ["set", "call", "call", "call", "call", "decision", "timer", "event", "event", "task", "task", "until"]
+        kinds += ["message", "message", "condition"]
         if self.count < _MOST_STEPS:
             kinds += ["fork"] * 3 * bool(self.free) + ["loop", "compensate", "approve"] * scope.is_main
         kind, routes, hours = self.pick(*kinds), {"next": after}, self.pick(1, 2, 3)
@@ -185,7 +196,7 @@ class _Builder:
             case "decision":
                 routes = {"then": self.detour(scope, after), "else": after}
                 return self.add(kind, scope, routes, field=self.pick("", scope.field), value=self.pick("a", "b"))
-            case "event" | "task" if self.pick(False, True):
+            case "event" | "message" | "condition" | "task" if self.pick(False, True):
                 routes["expire"] = self.detour(scope, after)
         if kind == "task" and scope.is_main and self.free and self.pick(False, True):
             routes["timeout"] = self.sequence(_Scope(self.free.pop(), aside=True), "end", self.pick(1, 2))

@@ -11,7 +11,9 @@ from tests.model.plans import FIELDS, Step
 
 HOUR = 60
 DEFAULT_RETRIES, DEFAULT_HOURS, RETRY_AFTER_HOURS = 2, 1, 4
-_WAITS = ("timer", "until", "event", "task")
+#: It ends on a half hour, when nothing else happens.
+MESSAGE_KEEP = 5 * HOUR + 30
+_WAITS = ("timer", "until", "event", "message", "condition", "task")
 
 
 @dataclass(eq=False)
@@ -54,6 +56,8 @@ class Instance:
         self.calls = {}
         self.undone, self.undoable, self.has_compensated = [], [], False
         self.kept, self.routed, self.has_caught, self.left = set(), {}, False, Counter()
+        #: The messages sent under its key that nothing has taken, oldest first: (name, payload, time).
+        self.sent, self.vars = [], {}
         self._enter(plan.first)
 
     @property
@@ -73,6 +77,7 @@ class Instance:
         return [path for path in self.paths if self._is_due(path) and not self._is_paused(path)]
 
     def settle(self):
+        self.sent = [message for message in self.sent if self.around.now < message[2] + MESSAGE_KEEP]
         while movable := self.movable():
             if not self._abort_if_void():
                 self._move(movable[0])
@@ -88,10 +93,18 @@ class Instance:
         for path in waiting.values():
             path.answered |= not self._is_due(path)
 
+    def send(self, name, payload):
+        self.sent.append((name, payload, self.around.now))
+
+    def edit(self, values):
+        self.record |= values
+        for path in self.at("waiting", kind="condition"):
+            path.answered |= self.record["urgent"]
+
     def complete(self, path):
         if self._is_past(path.due) or self._meets_refusal(path):
             return False
-        self.kept.clear()
+        self._drop_early_events(path)
         self._leave(path, "next")
         return True
 
@@ -179,8 +192,24 @@ class Instance:
     def _is_due(self, path):
         is_timed = path.state in ("waiting", "retrying")
         return path.state == "ready" or (
-            is_timed and (path.answered or any(map(self._is_past, (path.due, path.timeout))))
+            is_timed
+            and (path.answered or bool(self._message_for(path)) or any(map(self._is_past, (path.due, path.timeout))))
         )
+
+    def _message_for(self, path):
+        return next((message for message in self.sent if message[0] == path.step.id), None)
+
+    def _drop_early_events(self, task):
+        """Only another branch or side path that can still get to its wait keeps one."""
+        joins, path = [], task
+        while path := path.parent:
+            joins.append(path)
+        ahead, frontier = set(), [path.step.id for path in self.paths if path is not task and path not in joins]
+        while frontier:
+            step = self.plan.steps[frontier.pop()]
+            ahead.add(step.id)
+            frontier += ({*step.routes.values(), *step.branches} & self.plan.steps.keys()) - ahead - {task.step.id}
+        self.kept &= ahead
 
     def _is_paused(self, path):
         """A wait that has begun still ends, and what follows it is held."""
@@ -245,11 +274,11 @@ class Instance:
         return "next"
 
     def _meets_refusal(self, task):
-        """Whether a gate refuses in what the person's own request would run, which is all that calls nothing."""
+        """Whether a gate refuses in what the person's own request would run, which is all that needs no worker."""
         trial, task = deepcopy((self, task), {id(shared): shared for shared in (self.plan, *self.plan.steps.values())})
-        trial.kept.clear()
+        trial._drop_early_events(task)
         trial._leave(task, "next")
-        while inline := [path for path in trial.movable() if path.step.kind != "call" and not path.undoing]:
+        while inline := [path for path in trial.movable() if not _needs_a_worker(path)]:
             trial._move(inline[0])
         return len(trial.at("stalled")) > len(self.at("stalled"))
 
@@ -260,7 +289,11 @@ class Instance:
             if step.kind in ("timer", "until") or "expire" in step.routes:
                 path.due = self.deadline if step.kind in ("until", "task") else later
             path.timeout = later if "timeout" in step.routes else None
-            path.answered = step.id in self.kept
+            path.answered = self.record["urgent"] if step.kind == "condition" else step.id in self.kept
+        elif message := self._message_for(path):
+            self.sent.remove(message)
+            self.vars[f"from_{step.id}"] = message[1]
+            self._leave(path, "next")
         elif path.answered:
             self._leave(path, "next")
         elif self._is_past(path.timeout) and (path.due is None or path.timeout < path.due):
@@ -321,6 +354,10 @@ class Instance:
             frontier += (targets & self.plan.steps.keys()) - found
             found |= targets
         return found
+
+
+def _needs_a_worker(path):
+    return path.step.kind == "call" or path.undoing or (path.step.kind, path.state) == ("message", "waiting")
 
 
 def outcome_of(script, position):

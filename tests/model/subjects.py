@@ -8,7 +8,7 @@ from django.utils import timezone
 
 import flows
 from errorcodes import OptimisticLockingError
-from flows.models import ProcessInstance
+from flows.models import Message, ProcessInstance
 from flows.testing import path_of
 from tests.model import reference
 from tests.model.plans import FIELDS
@@ -89,7 +89,7 @@ class Subject:
         assert tasks <= {token.visit for token in tokens}
         for token in tokens:
             is_paused = token.state == "paused" and self.model.around.paused & {"", token.step}
-            awaits_event = token.state == "waiting" and self.plan.steps[id_of(token.step)].kind == "event"
+            awaits_event = token.state == "waiting" and self.plan.steps[id_of(token.step)].kind in ("event", "message")
             is_awaited = token.visit in {*incidents, *tasks, *(other.fork for other in tokens)}
             assert token.due is not None or is_paused or awaits_event or is_awaited, f"{self}: {token} waits on nothing"
 
@@ -102,6 +102,10 @@ class Subject:
             "state": instance.state,
             "version": instance.definition.version,
             "record": record,
+            "vars": instance.vars,
+            "untaken": list(
+                Message.objects.untaken().filter(key=self.key).order_by("pk").values_list("name", "payload")
+            ),
             "incidents": sorted(id_of(incident.step) for incident in instance.incidents.open()),
             "tasks": sorted(id_of(task.step) for task in instance.tasks.open()),
             "left": Counter(map(id_of, path_of(instance))),
@@ -115,6 +119,8 @@ class Subject:
             "state": model.state,
             "version": model.version,
             "record": model.record,
+            "vars": model.vars,
+            "untaken": [(name, payload) for name, payload, _sent in model.sent],
             "incidents": sorted(path.step.id for path in model.at("stalled")),
             "tasks": sorted(path.step.id for path in model.at("waiting", kind="task")),
             "left": model.left,

@@ -15,11 +15,12 @@ EXAMPLES = int(os.environ.get("MODEL_EXAMPLES", 0))
 
 
 @pytest.fixture
-def hourly_retries(db, settings):
+def model_settings(db, settings):
     settings.FLOWS = {"DEFAULT_RETRY": {"count": reference.DEFAULT_RETRIES, "every": f"PT{reference.DEFAULT_HOURS}H"}}
+    settings.FLOWS["MESSAGE_KEEP"] = f"PT{reference.MESSAGE_KEEP}M"
 
 
-@pytest.mark.usefixtures("hourly_retries")
+@pytest.mark.usefixtures("model_settings")
 @hypothesis_settings(
     max_examples=EXAMPLES or 30,
     derandomize=not EXAMPLES,
