@@ -11,7 +11,7 @@ from typing import Any
 from flows.keys import key_of
 from flows.language.graph import Event, EventWait
 from flows.records import snapshots
-from flows.records.events import WRITTEN, RecordEvent
+from flows.records.events import WRITTEN, RecordEvent, written
 from flows.records.rows import Rows
 from flows.registry import registry
 from flows.state import StoredEvent
@@ -34,10 +34,13 @@ def ends(wait: EventWait, record_event: RecordEvent, via: str, rows: Rows, *, is
     """Whether the event, which reached the instance's record through the foreign key `via`, ends the wait."""
     if (wait.source.label, wait.via.name if wait.via else "") != (record_event.source.label, via):
         return False
+    kinds = heard_as(record_event)
+    if is_own:
+        # A flow's own setter is not the update that it waits for, unless that sets a field which the `when` reads.
+        read = written(path[0] for path in wait.when.paths) - {WRITTEN} if wait.when else frozenset()
+        kinds = kinds if read & kinds else record_event.kinds
     # A wait with no condition ignores the changes that its own instance makes to the record.
-    return wait.event in heard_as(record_event) and (
-        record_event.matches(wait.when, rows) if wait.when else bool(via) or not is_own
-    )
+    return wait.event in kinds and (record_event.matches(wait.when, rows) if wait.when else bool(via) or not is_own)
 
 
 def stored_ends(wait: EventWait, stored: StoredEvent, record_key: str, *, is_own: bool) -> bool:

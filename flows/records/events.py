@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from django.db.models import Model
+from django.db.models import Field, Model
 
 from flows.db.primary import rows_of
 from flows.keys import key_text
@@ -17,6 +17,11 @@ from flows.registry import Registration, registry
 
 #: Raised by every write that a flow makes. No trigger hears it.
 WRITTEN = "written"
+
+
+def written(columns: Iterable[Field[Any, Any]]) -> frozenset[str]:
+    """The kinds of event that a flow's write to these columns raises: `WRITTEN`, and one for each column."""
+    return frozenset({WRITTEN, *(f"{WRITTEN}:{column.attname}" for column in columns)})
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

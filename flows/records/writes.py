@@ -41,7 +41,7 @@ def write(
 
     `origin`, `kinds` and `runs` are described in `FlowWrite`. `savepoint` surrounds a write that is made at once.
     """
-    kinds, before = frozenset({events.WRITTEN, *kinds}), statuses.values_of(row)
+    kinds, before = events.written(changes).union(kinds), statuses.values_of(row)
     moves = statuses.moves(row, changes)
     mover = _mover(row, moves) if moves else None
     if mover or needs_save(type(row), changes):

@@ -139,6 +139,12 @@ def test_a_wait_hears_another_flows_write_to_a_row_that_points_at_its_record(inv
     assert fresh(instance).state == "completed"
 
 
+@pytest.mark.parametrize(("field", "state"), [("total", "completed"), ("reminders", "running")])
+def test_a_wait_hears_its_own_flows_setter_only_on_a_field_that_it_reads(invoice, field, state):
+    instance = run(invoice, f"a: setField: {field}, value: 5", 'w wait: onUpdate: Invoice, when: "total > 0"')
+    assert fresh(instance).state == state
+
+
 def test_a_condition_ends_its_wait_at_once_or_as_soon_as_it_holds(invoice):
     instance = run(invoice, 'now wait: if: "total == 100"', 'later wait: if: "total > 200"')
     save(invoice, total=150)

@@ -78,7 +78,7 @@ class Step(Generic[Record]):
         if computed := [name for name, value in values.items() if hasattr(value, "resolve_expression")]:
             record.refresh_from_db(alias(), fields=computed)
         tracking.remember_written(record, tracking.attnames(type(record), values))
-        dispatch(events.of_write(record, frozenset({events.WRITTEN}), origin=self.instance.pk))
+        dispatch(events.of_write(record, events.written(changes), origin=self.instance.pk))
 
     def _write_locked(self, values: Changes, *, has_status: bool) -> None:
         """Write to a locked copy of the record, as a setter does, and then bring `self.record` up to date."""
