@@ -16,7 +16,7 @@ from flows.engine.batch import Batch
 from flows.engine.context import BatchContext
 from flows.engine.events import related, triggers
 from flows.engine.run import Run, lock_delay
-from flows.engine.steps import waits
+from flows.engine.stored_events import events_for, wait_of
 from flows.models import Message, ProcessInstance
 from flows.models.messages import Kind
 from flows.records.rows import RowLocked
@@ -99,8 +99,8 @@ def _for_instances(handle: Callable[[Run, Message], None]) -> Callable[[Batch, l
 
 def _event(run: Run, event: Message) -> None:
     """Wake the tokens at the event's wait. If there is none, keep one event for the token that comes."""
-    inbox, name = run.batch.inbox, waits.wait_of(run, event)
-    step, waiting = run.process.steps.get(name), waits.waiting_at(run, name)
+    inbox, name = run.batch.inbox, wait_of(run, event)
+    step, waiting = run.process.steps.get(name), run.waiting_at(name)
     for token in waiting:
         run.wake(token)
     is_early = step is not None and step.keeps_events and run.may_go_on
@@ -115,7 +115,7 @@ def _is_kept(run: Run, name: str, event: Message) -> bool:
     if any(token.step == name for token in run.tokens):
         # A token that has stalled there has begun to wait, so this event is not an early one.
         return False
-    earlier = (other for other in waits.events_for(run, name) if (other.sent, other.pk) < (event.sent, event.pk))
+    earlier = (other for other in events_for(run, name) if (other.sent, other.pk) < (event.sent, event.pk))
     return any("event" not in other.notice for other in earlier)
 
 

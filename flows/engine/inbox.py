@@ -11,6 +11,7 @@ from flows.db import bulk, claim_queries, clock, message_queries
 from flows.engine import receivers
 from flows.models import Message, Token
 from flows.records.rows import RowLocked
+from flows.state import Notice
 
 
 def post(messages: Sequence[Mapping[str, Any]]) -> None:
@@ -19,6 +20,11 @@ def post(messages: Sequence[Mapping[str, Any]]) -> None:
         now = clock.now()
         ids = bulk.insert(Message, [{"sent": now, "due": now, **message} for message in messages])
         receivers.announce(ids, now, are_messages=True)
+
+
+def start_notice(process: str, key: str, notice: Notice) -> dict[str, Any]:
+    """The columns of the message that has a worker try the process's trigger on an event or a sent message."""
+    return {"kind": Message.Kind.START.value, "process": process, "key": key, "payload": notice}
 
 
 def repeat_notice(process: str, record_key: str, after: int) -> dict[str, Any]:

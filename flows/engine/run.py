@@ -75,6 +75,9 @@ class Run:
             name=token.step, line=1, reason=self.process.defect or ""
         )
 
+    def waiting_at(self, step: str) -> list[Token]:
+        return [token for token in self.tokens if token.step == step and token.state == TokenState.WAITING]
+
     def has(self, token: Token) -> bool:
         return any(other is token for other in self.tokens)
 

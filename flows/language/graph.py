@@ -584,6 +584,11 @@ class Process:
         """Whether an instance can have more than one. If not, a batch need not look for others."""
         return any(step.adds_tokens for step in self.steps.values())
 
+    @property
+    def start_defect(self) -> str | None:
+        """Why this code cannot tell whether to start it, if it cannot."""
+        return self.defect or (self.trigger.defect if self.trigger else None)
+
     @cached_property
     def is_readable(self) -> bool:
         """Whether this code can tell all that its instances wait for."""

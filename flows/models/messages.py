@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from datetime import datetime
 from typing import cast
+from uuid import UUID
 
 from django.db import models
 from django.utils.translation import gettext_lazy as _
@@ -15,6 +16,9 @@ from flows.models.fields import name_field
 from flows.models.graphs import digest_of
 from flows.models.instances import ProcessInstance
 from flows.state import Notice
+
+_LONGEST_KEY = 255
+KEY_RULE = f"a whole number, or text of 1 to {_LONGEST_KEY} printable characters"
 
 
 class Kind(models.TextChoices):
@@ -32,6 +36,14 @@ class Kind(models.TextChoices):
     START = "start"
     #: The record `key` changed while an instance of the repeating `process` was live.
     REPEAT = "repeat"
+
+
+def message_key(value: object) -> str | None:
+    """A message's key as it is stored, or None if the value cannot be one."""
+    if isinstance(value, bool) or not isinstance(value, str | int | UUID):
+        return None
+    text = str(value)
+    return text if 0 < len(text) <= _LONGEST_KEY and text.isprintable() else None
 
 
 def address_of(name: str, key: str) -> str:

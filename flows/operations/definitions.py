@@ -5,6 +5,8 @@ from __future__ import annotations
 import logging
 from typing import Any
 
+from django.db.models import Exists, OuterRef, Q
+
 from errorcodes import assign_codes
 from flows import language
 from flows.db import clock
@@ -12,7 +14,7 @@ from flows.db.primary import atomic
 from flows.engine.events import delivery
 from flows.exceptions import NotFound
 from flows.language.graph import Process
-from flows.models import Listener, ProcessDefinition
+from flows.models import Listener, ProcessDefinition, ProcessInstance
 from flows.models.graphs import digest_of
 from flows.operations.base import actor_of
 
@@ -63,8 +65,6 @@ def publish_process(process: Process, *, by: Any = None) -> ProcessDefinition:
     lock(process.name)
     digest, earlier = digest_of(process.source), ProcessDefinition.objects.current().filter(name=process.name).first()
     if earlier and earlier.digest == digest:
-        # The same text may need more listeners now: a model that it reads may have been registered since.
-        _listen_for_instances(process)
         return earlier
     if earlier:
         earlier.is_current = False
@@ -81,6 +81,17 @@ def publish_process(process: Process, *, by: Any = None) -> ProcessDefinition:
     )
     _listen(definition, process)
     return definition
+
+
+def refresh_listeners() -> None:
+    """Add the listeners that the versions in use need under today's code, which may register more models."""
+    has_instances = Exists(
+        ProcessInstance.objects.in_state("live").filter(process=OuterRef("name"), definition=OuterRef("pk"))
+    )
+    for definition in ProcessDefinition.objects.filter(Q(is_current=True) | has_instances).order_by("name", "pk"):
+        with atomic():
+            lock(definition.name)
+            _listen_for_instances(definition.graph)
 
 
 def lock(name: str) -> None:

@@ -70,6 +70,7 @@ def publish_files(paths: list[Path] | None = None) -> list[ProcessDefinition]:
     files = read(paths)
     if problems := [replace(p, message=f"{file.path}: {p.message}") for file in files for p in file.problems]:
         raise DefinitionError(problems)
+    definitions.refresh_listeners()
     shipped = {path.resolve() for path in discover()}
     with atomic():
         return [

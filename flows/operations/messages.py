@@ -16,12 +16,11 @@ from flows.db import bulk, clock, write_lock
 from flows.db.primary import atomic
 from flows.engine import variables
 from flows.engine.events.dispatching import dispatch_message
-from flows.engine.steps.waits import KEY_RULE, key_text
 from flows.exceptions import InvalidInput, WrongState
 from flows.models import Message
 from flows.models.fields import NAME_LENGTH
 from flows.models.graphs import digest_of
-from flows.models.messages import MessageQuerySet, address_of
+from flows.models.messages import KEY_RULE, MessageQuerySet, address_of, message_key
 from flows.operations.base import actor_of
 from flows.operations.starting import checked_key
 
@@ -45,7 +44,7 @@ def send(name: str, key: Any, payload: Any = None, idempotency_key: str | None =
     """
     if not isinstance(name, str) or not 0 < len(name) <= NAME_LENGTH or not name.isprintable() or name != name.strip():
         raise InvalidInput(f"A message's name must be 1 to {NAME_LENGTH} printable characters, with no space around.")
-    if (text := key_text(key)) is None:
+    if (text := message_key(key)) is None:
         raise InvalidInput(f"A message's key must be {KEY_RULE}.")
     now, actor = clock.now(), actor_of(by)
     columns = {"name": name, "key": text, "payload": variables.checked_payload(payload), "sent_by": actor}

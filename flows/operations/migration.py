@@ -8,7 +8,7 @@ from functools import cache
 from typing import Any, TypeVar, cast
 
 from flows.engine.run import Run
-from flows.engine.steps.waits import wait_of
+from flows.engine.stored_events import wait_of
 from flows.exceptions import InvalidInput, WrongState
 from flows.language.graph import Process
 from flows.models import ProcessDefinition, Token

@@ -11,8 +11,9 @@ from errorcodes import assign_codes
 from flows.engine import cancelling, interpreter
 from flows.engine.batch import Batch
 from flows.engine.run import Run
-from flows.engine.steps import timers, waits, writes
+from flows.engine.steps import timers, writes
 from flows.engine.steps.tasks import barring_task
+from flows.engine.stored_events import drop_early_events
 from flows.exceptions import InvalidInput, MissingCode, NotPermitted, WrongState
 from flows.language.graph import Event, HumanTask
 from flows.models import Token, UserTask
@@ -48,7 +49,7 @@ def complete_task(
             _edit(run, step, values or {})
             said = writes.apply(run, token, step.setter) if step.setter else ""
             run.set_action(action)
-            waits.drop_early_events(run, token)
+            drop_early_events(run, token)
             token.steps_since_wait = 0
             # A receiver may have cancelled the instance.
             if run.has(token):

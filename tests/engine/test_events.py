@@ -4,10 +4,11 @@ from datetime import timedelta
 
 import pytest
 from django.contrib.auth.models import Group, User
+from django.core.management.sql import emit_post_migrate_signal
 from django.utils import timezone
 
 import flows
-from flows.models import Message, ProcessInstance, UserTask
+from flows.models import Listener, Message, ProcessInstance, UserTask
 from flows.operations.maintenance import prune
 from flows.testing import advance, assert_path, failing, path_of
 from tests.shop.models import Invoice, Order, Payment, Stage
@@ -191,6 +192,16 @@ def test_a_condition_hears_the_rows_that_it_reads_through_foreign_keys(how):
 
 def test_a_timer_hears_a_date_that_it_reads_through_a_foreign_key(invoice):
     instance = run(Payment.objects.create(invoice=invoice), "w wait: until: invoice.sentAt", head="record: Payment")
+    save(invoice, sent_at=timezone.now())
+    advance()
+    assert fresh(instance).state == "completed"
+
+
+def test_migrate_adds_the_listeners_that_a_published_version_lacks(invoice):
+    instance = run(Payment.objects.create(invoice=invoice), "w wait: until: invoice.sentAt", head="record: Payment")
+    publish("noop:", head="record: Payment")
+    Listener.objects.filter(model="shop.invoice").delete()
+    emit_post_migrate_signal(0, False, "default")
     save(invoice, sent_at=timezone.now())
     advance()
     assert fresh(instance).state == "completed"

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from flows.db.primary import fetch
 from flows.engine import matching
-from flows.engine.events import delivery, related, triggers
+from flows.engine.events import delivery, message_triggers, related, triggers
 from flows.engine.inbox import post
 from flows.language.graph import Event
 from flows.language.members import points_at
@@ -56,12 +56,12 @@ def dispatch_message(message: Message) -> None:
     """Fire the triggers of a message that has just been inserted. A worker finds the wait for it."""
     listeners = [listener for listener in _listeners({message.name}) if listener.event == Event.MESSAGE]
     started = [
-        triggers.fire_for_message(listener.starts, graph_of(listener.digest), message)
+        message_triggers.fire(listener.starts, graph_of(listener.digest), message)
         for listener in listeners
         if listener.starts is not None
     ]
     if any(started):
-        triggers.mark_taken(message)
+        message_triggers.mark_taken(message)
 
 
 def _dispatch_wave(wave: list[RecordEvent], listeners: list[_Listener]) -> None:

@@ -1,4 +1,4 @@
-"""Starts the processes whose trigger an event or a message matches.
+"""Starts the processes whose trigger an event on a row matches.
 
 What cannot be settled in the caller's transaction is inserted into the messages table, and a worker tries it again.
 """
@@ -8,34 +8,29 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-from django.db.models import Model
-
-from flows.db import clock
 from flows.db.primary import atomic, execute
 from flows.engine import interpreter, matching, receivers, starts
 from flows.engine.batch import Batch
+from flows.engine.events import message_triggers
 from flows.engine.events.delivery import writer_of
-from flows.engine.inbox import post, repeat_notice
+from flows.engine.inbox import post, repeat_notice, start_notice
 from flows.exceptions import MissingCode
-from flows.keys import key_of
 from flows.language.graph import Event, Process
-from flows.models import Listener, Message, ProcessDefinition, ProcessInstance
+from flows.models import Message, ProcessDefinition, ProcessInstance
 from flows.models.definitions import graph_of
 from flows.models.instances import LIVE
 from flows.records import snapshots
 from flows.records.events import RecordEvent
-from flows.records.lookup import rows_with
 from flows.records.rows import RowLocked, Rows
-from flows.state import Notice
 
 _ONCE = "INSERT INTO flows_started (record_model, record_key, process) VALUES (%s, %s, %s) ON CONFLICT DO NOTHING"
 
 
 def fire(definition_id: int, process: Process, record_events: list[RecordEvent], rows: Rows) -> None:
     """Start an instance for each event that matches the trigger. No two of the events are on the same row."""
-    if _defect(process):
+    if process.start_defect:
         stored = [matching.store(each, rows, writer_of(each)) for each in record_events if _is_first_delete(each, rows)]
-        post([_start_notice(process, event["key"], {"event": event}) for event in stored])
+        post([start_notice(process.name, event["key"], {"event": event}) for event in stored])
         return
     matched = [each for each in record_events if _matches(process, each, rows) and _is_first_delete(each, rows)]
     instances, trigger = _start(definition_id, process, matched, rows), process.trigger
@@ -48,23 +43,6 @@ def fire(definition_id: int, process: Process, record_events: list[RecordEvent],
                 )
 
 
-def fire_for_message(definition_id: int, process: Process, message: Message) -> bool:
-    """Start an instance for a message, and return whether one was. Its record, or newer code, may be yet to come."""
-    started = _start_for_message(definition_id, process, message.key, message.payload)
-    if started is None:
-        post([_start_notice(process, message.key, {"message": message.pk, "payload": message.payload})])
-    return bool(started)
-
-
-def mark_taken(message: Message) -> None:
-    """Record that a message has started an instance. If any process has a wait for it, that may take it too."""
-    columns: dict[str, Any] = {"taken": clock.now()}
-    if not Listener.objects.filter(model=message.name, event=Event.MESSAGE, starts=None).exists():
-        columns |= {"address": None, "payload": None, "due": None}
-    Message.objects.filter(pk=message.pk).update(**columns)
-    vars(message).update(columns)
-
-
 def retry(batch: Batch, message: Message, *, is_overdue: bool) -> bool:
     """Try a trigger on what was left for it, in the process's current version. False if it must be tried later.
 
@@ -75,11 +53,8 @@ def retry(batch: Batch, message: Message, *, is_overdue: bool) -> bool:
         return True
     definition_id, process, notice = found[0], graph_of(found[1]), message.notice
     if "message" in notice:
-        started = _start_for_message(definition_id, process, message.key, notice["payload"])
-        if started and (sent := Message.objects.untaken().filter(pk=notice["message"]).first()):
-            mark_taken(sent)
-        return started is not None or (is_overdue and not _defect(process))
-    if _defect(process) and not (is_overdue and (process.record or "event" in notice)):
+        return message_triggers.retry(definition_id, process, message, is_overdue=is_overdue)
+    if process.start_defect and not (is_overdue and (process.record or "event" in notice)):
         return False
     rows = Rows(wait=False)
     if "after" in notice:
@@ -96,14 +71,10 @@ def retry(batch: Batch, message: Message, *, is_overdue: bool) -> bool:
     return True
 
 
-def _defect(process: Process) -> str | None:
-    return process.defect or (process.trigger.defect if process.trigger else None)
-
-
 def _matches(process: Process, record_event: RecordEvent, rows: Rows) -> bool:
     """Whether the event is one that starts the process. If the trigger cannot be read, any may be."""
     trigger = process.trigger
-    if _defect(process):
+    if process.start_defect:
         return True
     if trigger is None or process.record is None or process.record.label != record_event.source.label:
         return False
@@ -117,7 +88,7 @@ def _start(definition_id: int, process: Process, record_events: list[RecordEvent
         if _may_start(process, record_event)
     ]
     instances = starts.create(definition_id, process, each)
-    if instances and (defect := _defect(process)):
+    if instances and (defect := process.start_defect):
         _stall([instance["id"] for instance in instances], defect)
     return instances
 
@@ -132,10 +103,6 @@ def _review(definition_id: int, process: Process, record_event: RecordEvent, ins
             fire(definition_id, process, [record_event], rows)
         else:
             ProcessInstance.objects.filter(pk=instance_id).update(**_instance_columns(process, record_event, rows))
-
-
-def _start_notice(process: Process, key: str, notice: Notice) -> dict[str, Any]:
-    return {"kind": Message.Kind.START.value, "process": process.name, "key": key, "payload": notice}
 
 
 def _is_first_delete(record_event: RecordEvent, rows: Rows) -> bool:
@@ -184,28 +151,6 @@ def _repeat(batch: Batch, definition_id: int, process: Process, message: Message
     record_event = RecordEvent(source=record, key=message.key, kinds=frozenset({trigger.event}))
     if _matches(process, record_event, rows):
         _start(definition_id, process, [record_event], rows)
-
-
-def _start_for_message(definition_id: int, process: Process, key: str, payload: Any) -> bool | None:
-    """Return whether an instance was started, or None if this code cannot read the trigger or find one record."""
-    trigger = process.trigger
-    if _defect(process):
-        return None
-    if trigger is None or not trigger.message:
-        return False
-    columns: dict[str, Any] = {"business_key": key}
-    if process.record:
-        model = process.record.model
-        found: list[Model] = rows_with(model, trigger.business_key or model._meta.pk, key)
-        if len(found) != 1:
-            return None
-        rows, record_key = Rows(), key_of(found[0])
-        rows.add(found[0])
-        if not RecordEvent(source=process.record, key=record_key, kinds=frozenset()).matches(trigger.when, rows):
-            return False
-        columns = dict(starts.keys_of(process, record_key, found[0]))
-    starts.create(definition_id, process, [columns | ({"vars": {trigger.into: payload}} if trigger.into else {})])
-    return True
 
 
 def _instance_columns(process: Process, record_event: RecordEvent, rows: Rows) -> dict[str, Any]:

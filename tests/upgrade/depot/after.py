@@ -231,6 +231,13 @@ class TestUnderACluster:
         flow = Flow("keyed")
         assert flows.start("Plain", flow.instance.record, idempotency_key="order-1").pk == flow.pk
 
+    def test_the_cluster_takes_a_message_to_its_wait(self):
+        flows.publish("processes: [{name: P, record: Parcel, steps: [{name: w, kind: wait, args: {message: paid}}]}]")
+        instance = flows.start("P", Parcel.objects.create(name="paid"))
+        eventually(instance.tokens.filter(state="waiting", due=None).count, 1)
+        flows.send("paid", instance.business_key)
+        eventually(instance.tokens.count, 0)
+
     def test_the_schedule_sweeps(self):
         instance = flows.start("Approval", Parcel.objects.create(name="swept"))
         eventually(instance.tasks.count, 1)
