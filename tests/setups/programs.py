@@ -88,7 +88,7 @@ def pgbouncer(log, *, server_connections):
             yield port
 
 
-def run_cases(package):
+def run_cases(package, within="setups"):
     """Run a package's cases.py under its settings.py, for what Django cannot change once it has started."""
     command = [
         sys.executable,
@@ -98,10 +98,10 @@ def run_cases(package):
         "-p",
         "no:cacheprovider",
         "--ds",
-        f"tests.setups.{package}.settings",
+        f"tests.{within}.{package}.settings",
     ]
     environment = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
-    cases = Path(__file__).parent / package / "cases.py"
+    cases = ROOT / "tests" / within / package / "cases.py"
     result = subprocess.run([*command, cases], cwd=ROOT, env=environment, capture_output=True, text=True, timeout=300)
     assert result.returncode == 0, result.stdout + result.stderr
 

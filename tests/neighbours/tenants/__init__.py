@@ -1,0 +1,1 @@
+"""A site under django-tenants, whose flows run over shared apps."""
