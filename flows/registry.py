@@ -9,7 +9,7 @@ from functools import cache, cached_property
 from typing import Any, TypeVar, overload
 
 from django.core.exceptions import FieldDoesNotExist, ImproperlyConfigured
-from django.db.models import Field, Model
+from django.db.models import BooleanField, DateField, Field, Model, Q
 
 from flows.keys import key_text
 
@@ -44,6 +44,8 @@ class Registration:
     lifecycle: Mapping[Any, tuple[Any, ...]] | None = None
     set_status: Callable[[Any, Any], object] | None = None
     document: Callable[[Any], Any] | None = None
+    #: The flag or the time that a soft delete sets.
+    deleted: Field[Any, Any] | None = None
 
     @cached_property
     def label(self) -> str:
@@ -56,6 +58,17 @@ class Registration:
         if key is None and row._meta.pk.one_to_one and row._meta.parents:
             key = row.pk
         return None if key is None or hasattr(key, "resolve_expression") else key_text(self.model, key)
+
+    def is_deleted(self, row: Model) -> bool:
+        return self.deleted is not None and bool(getattr(row, self.deleted.attname))
+
+    @cached_property
+    def not_deleted(self) -> Q:
+        """A filter for the rows that are not soft-deleted."""
+        if self.deleted is None:
+            return Q()
+        name = self.deleted.name
+        return ~Q(**{name: True}) if isinstance(self.deleted, BooleanField) else Q(**{name: None})
 
     @cached_property
     def status_columns(self) -> list[str]:
@@ -105,6 +118,12 @@ class Registry:
         options["owned"] = tuple(_column(model, name) for name in _as_tuple(options.get("owned", ())))
         if "status" in options:
             options["status"] = _column(model, options["status"])
+        if "deleted" in options:
+            mark = options["deleted"] = _column(model, options["deleted"])
+            if not (isinstance(mark, BooleanField) or (isinstance(mark, DateField) and mark.null)):
+                raise ImproperlyConfigured(
+                    f"flows.register({model.__name__}): deleted= takes a flag, or a date or time that may be null."
+                )
         if "lifecycle" in options:
             options["lifecycle"] = {old: _as_tuple(new) for old, new in options["lifecycle"].items()}
         self.resolve(Declaration(model, options))

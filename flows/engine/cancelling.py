@@ -39,7 +39,7 @@ def abort_if_due(run: Run) -> bool:
     registration, abort_on = run.process.record, run.process.abort_on
     if registration is None:
         return False
-    if run.record is None:
+    if run.record is None or (registration.is_deleted(run.record) and "snapshot" not in run.memory):
         cancel(run, RECORD_DELETED)
         return True
     if abort_on is None or not run.instance.is_live:

@@ -9,7 +9,7 @@ from django.db.models import Model
 from django.db.models.signals import class_prepared
 from django.dispatch import receiver
 
-from flows.hooks import deletes, loads, saves
+from flows.hooks import deletes, loads, saves, soft_deletes
 from flows.registry import concrete, registry
 
 
@@ -21,15 +21,24 @@ def register(
     lifecycle: Mapping[Any, Iterable[Any]] | None = None,
     set_status: Callable[[Any, Any], object] | None = None,
     document: Callable[[Any], Any] | None = None,
+    deleted: str | None = None,
 ) -> None:
     """Let definitions trigger on and write a model, with its proxies and children.
 
     `status` names the status field, and `owned` other fields that forms should show as read-only. `lifecycle` maps
     each status to those that a flow may move it to. `set_status(record, status)` makes a flow's change of status,
     where the model has a method for that. `document` makes what `attach: print` attaches, as (file name, content,
-    media type).
+    media type). `deleted` names the flag or the time that a soft delete sets.
     """
-    registry.add_model(model, status=status, owned=owned, lifecycle=lifecycle, set_status=set_status, document=document)
+    registry.add_model(
+        model,
+        status=status,
+        owned=owned,
+        lifecycle=lifecycle,
+        set_status=set_status,
+        document=document,
+        deleted=deleted,
+    )
     _watch(concrete(model))
 
 
@@ -47,5 +56,7 @@ def _watch(model: type[Model]) -> None:
         saves.watch(model)
         if not model._meta.proxy:
             deletes.watch(model)
+    if not model._meta.abstract and soft_deletes.columns_of(model):
+        soft_deletes.watch(model)
     for subclass in model.__subclasses__():
         _watch(subclass)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from django.apps import apps
@@ -11,17 +12,15 @@ from django.db.models.signals import class_prepared, post_delete, pre_delete
 from django.dispatch import receiver
 
 import errorcodes
-from flows.db.primary import alias, atomic
-from flows.engine import cancelling
-from flows.engine.events import delivery
+from flows.db.primary import alias, atomic, rows_of
+from flows.engine.events import deletion
 from flows.engine.events.dispatching import dispatch
 from flows.exceptions import DeleteRefused
 from flows.hooks.wrapping import wrap
 from flows.keys import key_of
 from flows.language.graph import Event
 from flows.models import ProcessInstance, Started
-from flows.models.definitions import graph_of
-from flows.records.events import RecordEvent
+from flows.records.events import PURGE, RecordEvent
 from flows.registry import concrete, labels_of, registry
 
 _DELETE = frozenset({Event.DELETE})
@@ -36,21 +35,14 @@ def watch(model: type[Model]) -> None:
 
 
 def _in_savepoint(delete: Callable[..., Any], row: Model, /, *args: Any, **kwargs: Any) -> Any:
-    """So that a refusal leaves the caller's transaction usable."""
+    """Delete in a savepoint, so that a refusal leaves the caller's transaction usable."""
     with atomic():
         return delete(row, *args, **kwargs)
 
 
 def refusal(record: Model) -> DeleteRefused | None:
     """Why the record may not be deleted now, if it may not."""
-    for process, digest in (
-        ProcessInstance.objects.for_record(record).live().values_list("process", "definition__digest")
-    ):
-        if graph_of(digest).refuses_delete:
-            return DeleteRefused(
-                f"This {record._meta.verbose_name} cannot be deleted while {process} is running for it."
-            )
-    return None
+    return deletion.refusal(type(record), ProcessInstance.objects.for_record(record).live())
 
 
 @receiver(class_prepared)
@@ -72,26 +64,28 @@ def _event(record: Model) -> RecordEvent:
 
 
 def _before_delete(instance: Model, using: str, **kwargs: Any) -> None:
-    if using == alias():
-        dispatch([_event(instance)])
-
-
-def _after_delete(instance: Model, using: str, origin: Any = None, **kwargs: Any) -> None:
-    """After, because the delete's own lock on the record must come before those on its instances."""
     if using != alias():
         return
     record_event = _event(instance)
-    record = {"record_model": record_event.source.label, "record_key": record_event.key}
+    source = record_event.source
+    if source.deleted and not rows_of(source.model).filter(source.not_deleted, pk=instance.pk).exists():
+        record_event = replace(record_event, kinds=_DELETE | {PURGE})
+    dispatch([record_event])
+
+
+def _after_delete(instance: Model, using: str, origin: Any = None, **kwargs: Any) -> None:
+    """Cancel the record's instances. This comes after the delete, whose lock on the record must come before theirs."""
+    if using != alias():
+        return
+    record_event = _event(instance)
     # Its key may be used again, by another record.
-    Started.objects.filter(**record).delete()
-    # One that was started by this delete has the record's last values, and needs no more.
-    live = ProcessInstance.objects.live().filter(**record).values_list("pk", "memory")
-    ids = [pk for pk, memory in live if "snapshot" not in memory]
-    if not ids:
+    Started.objects.filter(record_model=record_event.source.label, record_key=record_event.key).delete()
+    live = deletion.instances_of([record_event])
+    if not live.exists():
         return
     deleted: Any = origin.model if isinstance(origin, QuerySet) else type(origin)
     # A parent's delete takes its child's row with it, but that is the same record and no cascade.
     is_direct = origin is None or labels_of(deleted)[-1] == labels_of(type(instance))[-1]
     if is_direct and (refused := refusal(instance)):
         raise errorcodes.coded(refused)
-    delivery.abort(dict.fromkeys(ids, delivery.Abort(cancelling.RECORD_DELETED)))
+    deletion.cancel(live)

@@ -17,6 +17,7 @@ from flows.db.uncommitted import Uncommitted
 from flows.engine import receivers
 from flows.engine.attempts import step
 from flows.engine.events.dispatching import dispatch
+from flows.hooks import soft_deletes
 from flows.hooks.wrapping import wrap
 from flows.language.graph import Event
 from flows.records import events, observers, saving, stale, statuses, tracking
@@ -104,7 +105,7 @@ def _lock(row: Model, names: Collection[str] | None, *, is_new: Any) -> dict[str
     if is_new:
         return {}
     written = tracking.attnames(model, names)
-    wanted = {*_known(row), *statuses.columns_of(model)}.intersection(written)
+    wanted = {*_known(row), *statuses.columns_of(model), *soft_deletes.columns_of(model)}.intersection(written)
     # A new child may extend a row that its parent's table has already.
     for table in (model, *model._meta.get_parent_list()):
         key = getattr(row, table._meta.pk.attname)
@@ -154,6 +155,7 @@ def _after_write(
     raised = events.of_write(
         row, kinds, moved, created=created, origin=write.origin if write else None, values=now, is_saved=True
     )
+    raised += soft_deletes.of_save(row, before, write.origin if write else None)
     if write:
         write.raised.append((Uncommitted(), raised))
     else:

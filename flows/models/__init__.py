@@ -1,4 +1,5 @@
 from flows.models.controls import Breaker, Pause
+from flows.models.cursors import Cursor
 from flows.models.definitions import Listener, ProcessDefinition, PublishedFile
 from flows.models.history import AttemptStatistic, HistoryEntry
 from flows.models.incidents import Incident
@@ -11,6 +12,7 @@ from flows.models.workers import Heartbeat, Place
 __all__ = [
     "AttemptStatistic",
     "Breaker",
+    "Cursor",
     "Heartbeat",
     "HistoryEntry",
     "Incident",

@@ -20,7 +20,7 @@ from flows.models.graphs import digest_of
 from flows.notify.mail import Mailer, Progress, mailed_note, note
 from flows.records import events, writes
 from flows.records.rows import Changes, Rows
-from flows.registry import concrete
+from flows.registry import concrete, registry
 from flows.state import Report, TokenData
 
 _CHUNK = 200
@@ -109,6 +109,8 @@ def _write(claim: Claim, row: Model, changes: Changes) -> None:
 def _remaining(claim: Claim, fan_out: FanOut, after: Any) -> Iterator[tuple[Rows, Model]]:
     via: Any = fan_out.via
     children = rows_of(fan_out.model).filter(**{via.attname: getattr(claim.record, via.target_field.attname)})
+    if source := registry.registration_of(fan_out.model):
+        children = children.filter(source.not_deleted)
     while chunk := list((children if after is None else children.filter(pk__gt=after)).order_by("pk")[:_CHUNK]):
         rows = Rows()
         if after is not None and _is_aborted(claim, rows):
@@ -123,8 +125,11 @@ def _remaining(claim: Claim, fan_out: FanOut, after: Any) -> Iterator[tuple[Rows
 def _is_aborted(claim: Claim, rows: Rows) -> bool:
     """Whether a write that raised no event has aborted the instance. The next advance cancels it."""
     registration, key = claim.process.record, claim.instance.record_key
-    record = rows.load(registration.model, [key]).get(key) if registration else None
-    return record is None or cancelling.reason_to_abort(claim.process, rows, record) is not None
+    assert registration is not None
+    record = rows.load(registration.model, [key]).get(key)
+    if record is None or registration.is_deleted(record):
+        return True
+    return cancelling.reason_to_abort(claim.process, rows, record) is not None
 
 
 def _tell_of(claim: Claim, row: Model, failure: Failure, *, is_noted: bool) -> None:

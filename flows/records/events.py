@@ -17,6 +17,8 @@ from flows.registry import Registration, registry
 
 #: Raised by every write that a flow makes. No trigger hears it.
 WRITTEN = "written"
+#: Raised with `Event.DELETE` when the row stays and is marked as deleted, and when such a row is deleted for good.
+SOFT_DELETE, PURGE = "softDelete", "purge"
 
 
 def written(columns: Iterable[Field[Any, Any]]) -> frozenset[str]:
@@ -47,6 +49,12 @@ class RecordEvent:
         if row is not None:
             row.__dict__.update((name, value) for name, value in self.values.items() if name != "_state")
         return row
+
+    def is_on_deleted_row(self, rows: Rows) -> bool:
+        """Whether it is a write to a soft-deleted row, which nothing may hear."""
+        if self.source.deleted is None or Event.DELETE in self.kinds:
+            return False
+        return (row := self.row(rows)) is not None and self.source.is_deleted(row)
 
     def matches(self, when: Condition | None, rows: Rows) -> bool:
         return when is None or ((row := self.row(rows)) is not None and when.holds(_RowScope(rows, row)))

@@ -13,7 +13,7 @@ from flows.db.primary import atomic, rows_of
 from flows.records import events, observers, saving, statuses, tracking
 from flows.records.events import RecordEvent
 from flows.records.rows import Changes, Rows
-from flows.registry import Registration, is_protected
+from flows.registry import Registration, is_protected, registry
 
 
 class Transition(NamedTuple):
@@ -80,7 +80,11 @@ def write(
 
 def needs_save(model: type[Model], columns: Iterable[Field[Any, Any]]) -> bool:
     """Whether an UPDATE would not do. A file field stores its upload as it is saved, and a protected one may object."""
-    return observers.is_observed(model) or any(isinstance(each, FileField) or is_protected(each) for each in columns)
+    # The save hooks hear a soft delete.
+    marks = [source.deleted for source, _ in registry.family_of(model) if source.deleted]
+    return observers.is_observed(model) or any(
+        isinstance(each, FileField) or is_protected(each) or each in marks for each in columns
+    )
 
 
 def evaluated(row: Model, values: Changes) -> Changes:

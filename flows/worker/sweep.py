@@ -36,6 +36,7 @@ def run() -> None:
             # Whoever seems to be coming may be dead, or its message lost.
             wakeups.queue_shift()
     maintenance.reassign_abandoned_tasks()
+    maintenance.cancel_for_vanished_records()
     maintenance.merge_statistics()
     messages.prune(for_seconds=_PRUNING_SECONDS)
     maintenance.prune(for_seconds=_PRUNING_SECONDS)

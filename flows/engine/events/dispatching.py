@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 from flows.db.primary import fetch
 from flows.engine import matching
-from flows.engine.events import delivery, message_triggers, related, triggers
+from flows.engine.events import deletion, delivery, message_triggers, related, triggers
 from flows.engine.inbox import post
 from flows.language.graph import Event
 from flows.language.members import points_at
 from flows.models import Message, ProcessInstance
 from flows.models.definitions import graph_of
-from flows.records.events import RecordEvent, confirmed
+from flows.records.events import SOFT_DELETE, RecordEvent, confirmed
 from flows.records.rows import Rows
 from flows.registry import registry
 
@@ -35,6 +35,8 @@ class _Listener(NamedTuple):
 
 def dispatch(record_events: Sequence[RecordEvent]) -> None:
     """Deliver these events, given in order, and fire their triggers. Call it in the transaction that raised them."""
+    if soft_deletes := [record_event for record_event in record_events if SOFT_DELETE in record_event.kinds]:
+        deletion.cancel(deletion.instances_of(soft_deletes))
     listeners = _listeners({record_event.source.label for record_event in record_events})
     if not listeners:
         return
@@ -70,6 +72,7 @@ def _dispatch_wave(wave: list[RecordEvent], listeners: list[_Listener]) -> None:
     rows = Rows()
     for source in {events[0].source for _, events in matches} if len(wave) > 1 else ():
         rows.load(source.model, [record_event.key for record_event in wave if record_event.source is source])
+    matches = [(listener, [e for e in events if not e.is_on_deleted_row(rows)]) for listener, events in matches]
     # A record's own instances come first, so that one that is started here does not get the event that started it.
     _deliver([pair for pair in matches if pair[0].starts is None and not pair[0].via], rows)
     for listener, events in matches:

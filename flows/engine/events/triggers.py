@@ -20,7 +20,7 @@ from flows.models import Message, ProcessDefinition, ProcessInstance
 from flows.models.definitions import graph_of
 from flows.models.instances import LIVE
 from flows.records import snapshots
-from flows.records.events import RecordEvent
+from flows.records.events import PURGE, RecordEvent
 from flows.records.rows import RowLocked, Rows
 
 _ONCE = "INSERT INTO flows_started (record_model, record_key, process) VALUES (%s, %s, %s) ON CONFLICT DO NOTHING"
@@ -115,7 +115,9 @@ def _may_start(process: Process, record_event: RecordEvent) -> bool:
     """Whether the record may have a new instance: once ever, or with `repeat` whenever it has no live one."""
     label, key = record_event.source.label, record_event.key
     if Event.DELETE in record_event.kinds:
-        return True
+        # A soft delete leaves the mark, so that deleting the row for good starts no second instance.
+        is_first = record_event.source.deleted is None or execute(_ONCE, [label, key, process.name])
+        return bool(is_first) or PURGE not in record_event.kinds
     if not (process.trigger and process.trigger.repeat):
         return bool(execute(_ONCE, [label, key, process.name]))
     # This cannot race, as the writer has locked the record.

@@ -10,3 +10,5 @@ flows.register(Order, status="status", set_status=Order.set_status)
 flows.register(models.Machine, status="status", set_status=lambda machine, status: TRANSITIONS[status](machine))
 for model in (models.Chronicled, models.Audited, models.Tracked, models.Hooked, models.Defaulted, models.Vehicle):
     flows.register(model, status="status")
+flows.register(models.Safe, deleted="deleted")
+flows.register(models.Removable, deleted="is_removed")

@@ -5,9 +5,10 @@ from django_lifecycle import AFTER_UPDATE, LifecycleModelMixin, hook
 from django_lifecycle.conditions import WhenFieldHasChanged
 from model_utils import FieldTracker
 from model_utils.fields import MonitorField
-from model_utils.models import TimeStampedModel
+from model_utils.models import SoftDeletableModel, TimeStampedModel
 from polymorphic.managers import PolymorphicManager
 from polymorphic.models import PolymorphicModel
+from safedelete.models import SafeDeleteModel
 from simple_history.models import HistoricalRecords
 
 #: The changes that the models' own code has seen, as (field, new value).
@@ -91,3 +92,11 @@ class Truck(Vehicle):
     def save(self, **kwargs):
         announced.append(("truck", self.status))
         super().save(**kwargs)
+
+
+class Safe(Item, SafeDeleteModel):
+    """Its queryset's delete() saves each row."""
+
+
+class Removable(Item, SoftDeletableModel):
+    """Its queryset's delete() is an update()."""
