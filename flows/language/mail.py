@@ -203,6 +203,7 @@ def _setting(name: str, location: Location) -> SettingValue:
 
 def _addresses(text: str, location: Location) -> str:
     try:
-        return ", ".join(map(str, addresses.parse(text)))
+        # In a definition, a list may run over several lines.
+        return ", ".join(map(str, addresses.parse(" ".join(text.splitlines()))))
     except ValueError:
         raise location.refuse(f"{shown(text)} is not an email address. Separate several with commas.") from None

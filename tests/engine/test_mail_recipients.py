@@ -147,6 +147,11 @@ def test_an_address_goes_where_send_mail_would_send_it(invoice, server, address,
     assert (ours.recipients, ours["To"].addresses) == (theirs.recipients, theirs["To"].addresses)
 
 
+def test_a_definition_may_list_addresses_on_several_lines(invoice, server):
+    run(invoice, TELL.replace("customer.email", f'"{A},\\n  {B}\\n"'))
+    assert envelopes(server) == [[A, B]]
+
+
 def test_a_setting_may_name_local_mailboxes_and_pairs(invoice, server, settings):
     settings.BILLING_ADDRESS = ["root", ("Ann", A), f"{B} <{B}>"]
     run(invoice, TELL.replace("customer.email", '"@config:BILLING_ADDRESS"'))
