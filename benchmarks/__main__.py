@@ -21,9 +21,24 @@ from benchmarks.trial import Trial
 from tests.servers import Postgres
 
 PEERS = ("absurd", "dbos", "procrastinate", "q2")
-#: Each workload's number of flows. A peer's steps are always calls, so it runs `invoice` for the next two as well.
-RACES = {"invoice": 2000, "receiver": 2000, "delegates": 2000, "flaky": 2000, "lateness": 105, "latency": 30}
-OURS_ALONE = {"crowded": 2000, "slow_calls": 8000, "start_many": 100_000, "memory": 100_000}
+#: Each workload's number of flows. A peer's `receiver` and `delegates` are its `invoice`.
+RACES = {
+    "remote": 4000,
+    "invoice": 2000,
+    "receiver": 2000,
+    "delegates": 2000,
+    "flaky": 2000,
+    "lateness": 105,
+    "latency": 30,
+}
+OURS_ALONE = {
+    "remote_defaults": 2000,
+    "long_calls": 2000,
+    "long_async_calls": 2000,
+    "crowded": 2000,
+    "start_many": 100_000,
+    "memory": 100_000,
+}
 #: These take long and vary little.
 RUN_ONCE = ("lateness", "latency", "memory")
 
@@ -89,6 +104,9 @@ def main() -> None:
                 features(server)
                 continue
             engines = (arguments.engine or ["flows", *PEERS]) if workload in RACES else ["flows"]
+            if workload == "remote" and not arguments.engine:
+                # It makes one call at a time in each process.
+                engines.remove("q2")
             race(server, workload, engines, 1 if workload in RUN_ONCE else arguments.repeats)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import json
 import os
 import struct
@@ -13,12 +14,15 @@ from typing import Any, NamedTuple
 
 import dj_database_url
 import django
+from asgiref.sync import sync_to_async
 from django.apps import apps
 from django.conf import settings
 from django.db import connection
 from django.db.models.signals import post_save
 
 RETRY_SECONDS = 1
+#: How long the partner takes to answer, in the workloads where it takes any time.
+CALL_SECONDS = {"remote": 0.2, "remote_defaults": 0.2, "long_calls": 10, "long_async_calls": 10}
 _VARIABLE = "BENCHMARK_TRIAL"
 _STAMP = struct.Struct("qqd")
 
@@ -117,9 +121,15 @@ def register(invoice: int) -> None:
         stamp("failed", invoice)
         raise PartnerDown
     stamp("registered", invoice)
-    if seconds := trial.options.get("call_seconds"):
+    if seconds := CALL_SECONDS.get(trial.workload):
         time.sleep(seconds)
     _write(invoice, reference=f"R{invoice}")
+
+
+async def register_async(invoice: int) -> None:
+    stamp("registered", invoice)
+    await asyncio.sleep(CALL_SECONDS[current().workload])
+    await sync_to_async(_write)(invoice, reference=f"R{invoice}")
 
 
 def mark_sent(invoice: int) -> None:

@@ -16,6 +16,7 @@ from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
 
+import psutil
 from django.core.management import call_command
 from django.db import connection
 
@@ -34,10 +35,25 @@ def backlog(engine: Any, start: Start, size: int) -> Figures:
     for invoice in range(1, size + 1):
         start(invoice)
     starts = size / (time.monotonic() - began)
-    with _workers():
+    held: Figures = {}
+    with _workers() as processes:
+        if trial.current().workload in trial.CALL_SECONDS:
+            # With the calls in flight: halfway through a stream of them, or when the last of one wave has begun.
+            _wait(lambda: trial.stamp_count("sent") >= size / 2 or trial.stamp_count("registered") >= size)
+            held = _footprint(processes)
         _finish(engine, size)
     seconds = max(s.at for s in trial.stamps("sent")) - min(s.at for s in trial.stamps("issued"))
-    return {"starts/s": starts, "flows/s": size / seconds}
+    return {"starts/s": starts, "flows/s": size / seconds} | ({"seconds": seconds} | held if held else {})
+
+
+def _footprint(pids: list[int]) -> Figures:
+    """The workers' memory, with what they share counted once, and their connections."""
+    family = [each for pid in pids for each in (psutil.Process(pid), *psutil.Process(pid).children(recursive=True))]
+    others = "pg_stat_activity WHERE datname = current_database() AND backend_type = 'client backend'"
+    return {
+        "MB": sum(each.memory_full_info().pss for each in family) / 1e6,
+        "connections": trial.count_where(others) - 1,
+    }
 
 
 def trickle(engine: Any, start: Start, size: int) -> Figures:
@@ -92,7 +108,7 @@ WORKLOADS = {
     "receiver": backlog,
     "delegates": backlog,
     "flaky": backlog,
-    "slow_calls": backlog,
+    **dict.fromkeys(trial.CALL_SECONDS, backlog),
     "lateness": trickle,
     "latency": trickle,
     "crowded": crowded,
@@ -121,7 +137,7 @@ WHERE state = 'completed'
 
 
 @contextmanager
-def _workers() -> Iterator[None]:
+def _workers() -> Iterator[list[int]]:
     with connection.cursor() as cursor:
         # What autovacuum would have done for the tables that have been filled.
         cursor.execute("SELECT relid::regclass::text FROM pg_stat_user_tables WHERE pg_relation_size(relid) > 16384")
@@ -131,7 +147,7 @@ def _workers() -> Iterator[None]:
         for index in range(trial.current().options["processes"])
     ]
     try:
-        yield
+        yield [process.pid for process in processes]
     finally:
         for process in processes:
             os.killpg(process.pid, signal.SIGKILL)

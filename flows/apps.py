@@ -16,23 +16,23 @@ class FlowsConfig(AppConfig):
     default_auto_field = "django.db.models.BigAutoField"
 
     def ready(self) -> None:
-        from flows import notify
-        from flows.worker import wiring
+        from flows import notify, signals
+        from flows.worker import q2, wakeups
 
         notify.connect()
         autodiscover_modules("flows")
         import_module("flows.checks")
-        # Without it, a system check says what to add.
+        signals.work_due.connect(wakeups.on_work_due)
+        post_migrate.connect(_after_migrate, sender=self)
         if apps.is_installed("django_q"):
-            wiring.connect()
-            post_migrate.connect(_after_migrate, sender=self)
+            q2.connect()
 
 
 def _after_migrate(using: str, verbosity: int = 1, stdout: Any = None, **kwargs: Any) -> None:
     from django.db.migrations.executor import MigrationExecutor
 
     from flows.operations.files import publish_files
-    from flows.worker import sweep
+    from flows.worker import q2
 
     executor = MigrationExecutor(connections[using])
 
@@ -45,8 +45,8 @@ def _after_migrate(using: str, verbosity: int = 1, stdout: Any = None, **kwargs:
             return apps.get_model(model)._meta.db_table in connections[using].introspection.table_names()
         return not executor.migration_plan(executor.loader.graph.leaf_nodes(app_label))
 
-    if is_migrated_here("django_q.Schedule"):
-        sweep.install()
+    if apps.is_installed("django_q") and is_migrated_here("django_q.Schedule"):
+        q2.install_schedule()
     if is_migrated_here("flows.Token"):
         for definition in publish_files():
             if verbosity:

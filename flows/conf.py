@@ -11,6 +11,14 @@ import isodate
 from django.conf import settings
 
 DEFAULTS: Mapping[str, Any] = {
+    # The django-q2 cluster that runs flows. "" is the main one, and None leaves them to `manage.py flows work`.
+    "CLUSTER": "",
+    # How many calls each worker process makes at once.
+    "CONCURRENCY": 32,
+    # How many database connections each worker process may have.
+    "CONNECTIONS": 8,
+    # Context managers, or their dotted paths. Each is given the step, and wraps every call.
+    "CALL_CONTEXT": (),
     # How long an attempt may run when its step has no `timeLimit`.
     "TIME_LIMIT": "PT5M",
     # What a call gets that declares neither `retry` nor `onError`.
@@ -48,7 +56,15 @@ MAX_VARS_BYTES = 256 * 1024
 
 
 def setting(key: str) -> Any:
-    return getattr(settings, "FLOWS", {}).get(key, DEFAULTS[key])
+    given = getattr(settings, "FLOWS", {})
+    # The checks read settings too, and must live to say that FLOWS is not a dict.
+    return given.get(key, DEFAULTS[key]) if isinstance(given, dict) else DEFAULTS[key]
+
+
+def main_cluster() -> str:
+    """The name of the django-q2 cluster that `manage.py qcluster` starts by default."""
+    options = getattr(settings, "Q_CLUSTER", None) or {}
+    return str(options.get("cluster_name", options.get("name", "default")))
 
 
 def breaker_settings(name: str) -> Mapping[str, Any]:

@@ -88,10 +88,8 @@ class Delegate:
     name: str
     function: Callable[..., Any]
     atomic: bool
-
-    @cached_property
-    def is_async(self) -> bool:
-        return inspect.iscoroutinefunction(self.function)
+    #: The most calls of it that one worker process makes at once.
+    at_once: int | None = None
 
 
 @dataclass
@@ -193,8 +191,12 @@ def gate(model: type[Model], *, status: Any) -> Callable[[Function], Function]:
 @overload
 def delegate(function: Function, /) -> Function: ...
 @overload
-def delegate(*, name: str | None = None, atomic: bool = True) -> Callable[[Function], Function]: ...
-def delegate(function: Any = None, /, *, name: str | None = None, atomic: bool = True) -> Any:
+def delegate(
+    *, name: str | None = None, atomic: bool = True, at_once: int | None = None
+) -> Callable[[Function], Function]: ...
+def delegate(
+    function: Any = None, /, *, name: str | None = None, atomic: bool = True, at_once: int | None = None
+) -> Any:
     """Let definitions call a function, under its own name or `name`. It is given a `flows.Step`."""
 
     def add(function: Function) -> Function:
@@ -202,7 +204,9 @@ def delegate(function: Any = None, /, *, name: str | None = None, atomic: bool =
             raise ImproperlyConfigured(f"flows.delegate takes a function. Write flows.delegate(name={function!r}).")
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise ImproperlyConfigured(f"{source_of(function)} has a `yield`, so calling it would run none of it.")
-        added = Delegate(name=name or function.__name__, function=function, atomic=atomic)
+        if at_once is not None and (type(at_once) is not int or at_once < 1):
+            raise ImproperlyConfigured(f"{source_of(function)}: at_once is a whole number, 1 or more, not {at_once!r}.")
+        added = Delegate(name=name or function.__name__, function=function, atomic=atomic, at_once=at_once)
         earlier = registry.delegates.get(added.name)
         if earlier and source_of(earlier.function) != source_of(function):
             registry.displaced.append(earlier)

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
         due: Any
         since: Any
         claim: Any
+        queue: Any
         blocked_since: Any
 
 
@@ -73,7 +74,7 @@ def move(token: _Token, state: TokenState, *, due: float | None, now: float) -> 
         raise IllegalTransition(f"A token cannot go from {token.state} to {state}.")
     if token.state in IN_ATTEMPT and state != _S.RUNNING:
         _stop_running(token)
-    token.state, token.due, token.since, token.blocked_since = state.value, due, now, None
+    token.state, token.due, token.since, token.blocked_since, token.queue = state.value, due, now, None, ""
 
 
 def remove(token: _Token) -> None:
@@ -85,6 +86,20 @@ def remove(token: _Token) -> None:
 def resume(tokens: QuerySet[Any], *, now: float) -> int:
     """Make the paused ones among these tokens ready, in one statement, and return how many."""
     return tokens.filter(state=_S.PAUSED).update(state=_S.READY, due=now, since=now)
+
+
+def queue_name(process: str, callee: str = "") -> str:
+    """A ready token waits in a queue of its process: for a thread of this callee, or with none, for its first step."""
+    # No name holds a tab.
+    return f"{process}\t{callee}"
+
+
+def process_of(queue: str) -> str:
+    return queue.partition("\t")[0]
+
+
+def callee_of(queue: str) -> str:
+    return queue.partition("\t")[2]
 
 
 def _stop_running(token: _Token) -> None:
@@ -154,8 +169,10 @@ class TokenData(TypedDict, total=False):
     # At a call.
     #: The kind of the latest failure, and how many of that kind came in a row.
     streak: tuple[str, int]
-    #: Its worker was lost once, so it is next claimed alone.
-    suspect: bool
+    #: Its worker has been lost once.
+    lost: bool
+    #: Its worker has been lost again. This many such calls may run together, or did when it was last claimed.
+    suspect: int
     #: At a `compensate` step, the call that is being undone.
     undoes: CompletedCall
     external: ExternalNotes
@@ -187,7 +204,9 @@ class TokenData(TypedDict, total=False):
     unreadSince: float
 
 
-DataKey = Literal["marks", "conflicts", "waitingSince", "streak", "refused", "suspect", "abandoned", "unreadSince"]
+DataKey = Literal[
+    "marks", "conflicts", "waitingSince", "streak", "refused", "lost", "suspect", "abandoned", "unreadSince"
+]
 
 
 class StoredFailure(TypedDict):

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from datetime import timedelta
-from itertools import zip_longest
 from typing import Any
+from unittest import mock
 
 from django.conf import settings
 from django.db.models import DateTimeField, F, Model
@@ -16,11 +16,12 @@ from django.test import TestCase
 
 from flows.db import claim_queries, clock
 from flows.db.primary import alias, connection
-from flows.db.transactions import Relay
 from flows.engine.advance import advance as advance_batch
 from flows.engine.attempts import attempt as attempts
 from flows.engine.calls import breakers
+from flows.engine.calls.capacity import Capacity
 from flows.engine.calls.claims import Claim
+from flows.engine.scheduling import Scheduler
 from flows.models import Breaker, HistoryEntry, Incident, Message, ProcessDefinition, ProcessInstance, Token, UserTask
 from flows.models.history import Kind
 from flows.operations import messages
@@ -48,8 +49,8 @@ def advance(delta: timedelta = timedelta(0)) -> None:
         _run_due()
         while skipped < seconds:
             breakers.tend()
-            due = claim_queries.earliest_due()
-            stride = seconds - skipped if due is None else min(max(due - clock.now(), 0.001), seconds - skipped)
+            due = claim_queries.queue_status().first_due
+            stride = min(max(due - clock.now(), 0.001), seconds - skipped)
             skip(stride)
             skipped += stride
             messages.prune()
@@ -108,18 +109,18 @@ def assert_path(subject: Model, *steps: str) -> None:
 
 def _run_due() -> None:
     """Advance batches and make their calls until nothing is due."""
-    reported: list[int] = []
-    in_test_case = connection().in_atomic_block
+    scheduler, reported, in_test_case = Scheduler(), 0, connection().in_atomic_block
     while True:
+        capacity = Capacity(_BATCH, suspects=1, is_threaded=False)
         with _commit_callbacks(in_test_case):
-            advanced = advance_batch(_BATCH, reported)
-        if not advanced.instances:
+            advanced = advance_batch(scheduler, claim_queries.queue_status(), capacity, size=_BATCH, reported=reported)
+        if not advanced.moved:
             return
-        with Relay() as relay:
-            for claim, following in zip_longest(advanced.claims, advanced.claims[1:]):
-                with _commit_callbacks(in_test_case):
-                    attempts.attempt(claim, relay, following)
-        reported = [claim.instance.pk for claim in advanced.claims]
+        for claim in advanced.claims:
+            # As on a worker, a delegate's `close_old_connections()` leaves its transaction alone.
+            with _commit_callbacks(in_test_case), mock.patch.object(connection(), "close_if_unusable_or_obsolete"):
+                attempts.attempt(claim)
+        reported = len(advanced.claims)
 
 
 def _commit_callbacks(in_test_case: bool) -> AbstractContextManager[Any]:

@@ -23,13 +23,17 @@ def free_port():
 
 
 @contextmanager
-def command(log, *arguments, **settings):
+def command(log, *arguments, environment=None, **settings):
     """A management command on the test database, in a process group of its own that ends with the block."""
     database = {key: value for key, value in connection.settings_dict.items() if key != "TEST"}
-    environment = os.environ | {
-        "DJANGO_SETTINGS_MODULE": "tests.settings",
-        "TEST_SETTINGS": json.dumps({"DATABASES": {"default": database}, **settings}),
-    }
+    environment = (
+        os.environ
+        | (environment or {})
+        | {
+            "DJANGO_SETTINGS_MODULE": "tests.settings",
+            "TEST_SETTINGS": json.dumps({"DATABASES": {"default": database}, **settings}),
+        }
+    )
     with open(log, "a") as output:
         line = [sys.executable, "-m", "django", *arguments]
         process = subprocess.Popen(line, env=environment, stdout=output, stderr=output, start_new_session=True)

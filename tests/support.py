@@ -10,6 +10,10 @@ import pytest
 from django.db import connection
 
 import flows
+from flows.db.claim_queries import queue_status
+from flows.engine.advance import advance
+from flows.engine.calls.capacity import Capacity
+from flows.engine.scheduling import Scheduler
 
 postgres_only = pytest.mark.skipif(connection.vendor != "postgresql", reason="needs PostgreSQL: set DATABASE_URL")
 
@@ -25,6 +29,11 @@ def publish(*steps, name="Flow", head="record: Invoice", forms=""):
     if forms:
         lines.append(f"forms: [{forms}]")
     return flows.publish("\n".join(lines) + "\n")[0]
+
+
+def one_batch(size):
+    """A single round of a worker's dispatcher. The calls that it claims are not made."""
+    return advance(Scheduler(), queue_status(), Capacity(size, is_threaded=False), size=size)
 
 
 def fresh(row):

@@ -14,7 +14,8 @@ from benchmarks import trial
 
 
 def options(workload: str) -> dict[str, Any]:
-    return {"processes": 2}
+    waits = {"threads": 100, "batch": 50, "pool": 4}
+    return {"processes": 2} | (waits if workload == "remote" else {"threads": 1, "batch": 32})
 
 
 def django_settings() -> dict[str, Any]:
@@ -30,7 +31,8 @@ def starter() -> Callable[[int], object]:
 
 
 def work(index: int) -> None:
-    _engine().start_worker(concurrency=1, batch_size=32, poll_interval=0.01)
+    tuning = trial.current().options
+    _engine().start_worker(concurrency=tuning["threads"], batch_size=tuning["batch"], poll_interval=0.01)
 
 
 def unfinished() -> int:

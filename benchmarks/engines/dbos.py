@@ -16,6 +16,7 @@ def options(workload: str) -> dict[str, Any]:
     particular = {
         # A workflow that waits to retry holds its thread.
         "flaky": {"poll": 0.05, "in_flight": 400, "threads": 400, "pool": 10},
+        "remote": {"poll": 0.05, "in_flight": 128, "threads": 48, "pool": 5},
         "invoice": {"poll": 0.05, "in_flight": 128, "threads": 4},
     }
     return {"processes": 2} | particular.get(workload, {"poll": 0.01, "in_flight": 64, "threads": 64, "pool": 10})

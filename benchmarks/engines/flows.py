@@ -22,10 +22,12 @@ processes:
 
 
 def options(workload: str) -> dict[str, Any]:
-    """django-q2's and our own defaults, but for the broker's `poll` where the workload is about that."""
+    """The defaults, but for the broker's `poll` and for `CONCURRENCY` where the workload is about them."""
     particular: dict[str, dict[str, Any]] = {
         "latency": {"poll": 0.01},
-        "slow_calls": {"workers": 16, "call_seconds": 0.1},
+        "remote": {"flows": {"CONCURRENCY": 400}},
+        "long_calls": {"flows": {"CONCURRENCY": 1500}},
+        "long_async_calls": {"flows": {"CONCURRENCY": 1500}},
     }
     return {"processes": 1, "workers": 2, "poll": 0.2} | particular.get(workload, {})
 
@@ -35,6 +37,7 @@ def django_settings() -> dict[str, Any]:
     return {
         "INSTALLED_APPS": ["django.contrib.auth", "django.contrib.contenttypes", "django_q", "errorcodes", "flows"],
         "Q_CLUSTER": {"orm": "default", "timeout": 60, "retry": 120} | {k: given[k] for k in ("workers", "poll")},
+        "FLOWS": given.get("flows", {}),
     }
 
 
@@ -68,6 +71,8 @@ def _register() -> None:
     flows.register(model, status="status")
     for business_step in (trial.issue, trial.register, trial.mark_sent):
         flows.delegate(name=business_step.__name__)(lambda step, run=business_step: run(step.record.pk))
+    if trial.current().workload == "long_async_calls":
+        flows.delegate(name="register")(lambda step: trial.register_async(step.record.pk))
     if not _all_delegates():
         # A setter runs no code of ours, so gates take its time.
         flows.gate(model, status="issued")(lambda invoice: trial.stamp("issued", invoice.pk))

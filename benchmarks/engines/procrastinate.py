@@ -14,7 +14,9 @@ from benchmarks import trial
 
 def options(workload: str) -> dict[str, Any]:
     is_light = workload in ("lateness", "latency")
-    return {"processes": 2, "poll": 0.01 if is_light else 0.05, "listen": is_light}
+    common = {"processes": 2, "poll": 0.01 if is_light else 0.05, "listen": is_light, "threads": 4}
+    # A transaction around a call that waits would hold a connection, so there one job makes all three steps.
+    return common | ({"threads": 32, "pool": 10, "first": "whole"} if workload == "remote" else {})
 
 
 def django_settings() -> dict[str, Any]:
@@ -30,7 +32,8 @@ def work(index: int) -> None:
     _declare()
     tuning = trial.current().options
     flags = [] if tuning["listen"] else ["--no-listen-notify"]
-    call_command("procrastinate", "worker", "--concurrency=4", f"--fetch-job-polling-interval={tuning['poll']}", *flags)
+    flags += [f"--concurrency={tuning['threads']}", f"--fetch-job-polling-interval={tuning['poll']}"]
+    call_command("procrastinate", "worker", *flags)
 
 
 def unfinished() -> int:
@@ -54,4 +57,11 @@ def _declare() -> Any:
     retry = RetryStrategy(max_attempts=3, wait=trial.RETRY_SECONDS)
     app.task(name="mark_sent")(trial.mark_sent)
     app.task(name="register", retry=retry)(chained(trial.register, "mark_sent"))
-    return app.task(name="issue")(chained(trial.issue, "register"))
+    app.task(name="issue")(chained(trial.issue, "register"))
+    app.task(name="whole")(_all_steps)
+    return app.tasks[trial.current().options.get("first", "issue")]
+
+
+def _all_steps(invoice: int) -> None:
+    for step in (trial.issue, trial.register, trial.mark_sent):
+        step(invoice)

@@ -97,12 +97,15 @@ def _banners(viewer: Viewer, state: health.Health, pauses: list[Pause]) -> list[
         return Selection(viewer, listing).url() if viewer.may(VIEW_INCIDENTS) else ""
 
     patience = conf.seconds(conf.setting("OVERDUE_AFTER"))
-    start = _("Nothing runs without one: start “manage.py qcluster”.")
+    command = "flows work" if conf.setting("CLUSTER") is None else "qcluster"
+    start = _("Nothing runs without one: start “manage.py %s”.") % command
     if state.worker_seen_at is None:
         add("stalled", _("No worker has been seen."), start)
     elif (quiet := clock.now() - clock.instant(state.worker_seen_at)) > max(patience, _QUIETEST):
         add("stalled", _("No worker has been seen for %s.") % span(quiet), start)
-    if not state.ok:
+    if state.q2_wedged:
+        add("stalled", _("django-q2 is wedged."), _("Flows go on, but its other tasks do not. Restart the cluster."))
+    if state.is_overdue:
         text = _("The oldest step has waited %s for a worker.") % span(state.oldest_overdue)
         add("stalled", _("Work is overdue."), text, trouble_url(lists.OVERDUE))
     if state.oldest_blocked > patience:

@@ -74,7 +74,7 @@ def _workers() -> Iterator[Metric]:
     found = health()
     seen = clock.instant(found.worker_seen_at) if found.worker_seen_at else 0
     for name, about, value in [
-        ("healthy", "1 unless work is overdue.", found.ok),
+        ("healthy", "1 unless work is overdue or django-q2 is wedged.", found.ok),
         ("backlog", "Steps that are due and wait for a worker.", Token.objects.filter(due__lte=clock.now()).count()),
         ("oldest_overdue_seconds", "How long the oldest due step has waited.", found.oldest_overdue),
         ("oldest_blocked_seconds", "How long the oldest step has waited for a locked record.", found.oldest_blocked),

@@ -24,7 +24,8 @@ WATCHERS = [MONITOR, VIEW_INSTANCES]
 
 
 class HealthSerializer(fields.Output):
-    ok = serializers.BooleanField(help_text="False when work is overdue.")
+    ok = serializers.BooleanField(help_text="False when work is overdue, or django-q2 is wedged.")
+    q2_wedged = serializers.BooleanField(help_text="A django-q2 cluster runs no tasks, though flows go on in it.")
     open_incidents = serializers.IntegerField()
     oldest_overdue_seconds = serializers.FloatField(
         source="oldest_overdue", help_text="How long the oldest due work has waited for a worker."
@@ -59,12 +60,12 @@ def counts_by_process() -> dict[str, Counter[str]]:
 class Health(FlowView):
     @operation("monitoring_health", needs=WATCHERS, returns={200: HealthSerializer, 503: HealthSerializer})
     def get(self, request: Request) -> Response:
-        """Whether work is being done: 503 when some is overdue. Open incidents do not make it fail."""
+        """Whether work is being done: 503 if some is overdue or django-q2 is wedged, and not for open incidents."""
         found = health()
         response = self.show(HealthSerializer, found, 200 if found.ok else 503)
         if not found.ok:
             # Log the 503 as a warning. Django would log an error, and so mail the site's admins at every probe.
-            log_response("Work is overdue: %s", request.path, response=response, request=request, level="warning")
+            log_response("Flows are unhealthy: %s", request.path, response=response, request=request, level="warning")
         return response
 
 

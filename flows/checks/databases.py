@@ -94,8 +94,8 @@ def tenants() -> Iterator[CheckMessage]:
 
 def _too_isolated(hint: str) -> CheckMessage:
     return Warning(
-        "The isolation level is above READ COMMITTED, so a long attempt's report conflicts with the renewal of its"
-        " own lease, and the call is made again.",
+        "The isolation level is above READ COMMITTED, so a call holds a connection from its first read, and a dead"
+        " worker's call is made again only after its time limit.",
         hint=hint,
         id="flows.W002",
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import timedelta
 from difflib import get_close_matches
@@ -13,6 +14,7 @@ from django.core.checks import CheckMessage, Error
 from django.utils.module_loading import import_string
 
 from flows import conf
+from flows.db.pool import LEAST_SIZE
 
 #: A rule takes a setting's name and its value, and yields what is wrong with the value.
 Rule = Callable[[str, Any], Iterable[CheckMessage]]
@@ -92,6 +94,27 @@ def _breakers(where: str, breakers: Any) -> Iterator[CheckMessage]:
         yield from _keyed(BREAKER_RULES)(f'{where}["{name}"]', given)
 
 
+def _cluster(place: str, name: Any) -> Iterator[CheckMessage]:
+    options = getattr(settings, "Q_CLUSTER", None)
+    known = [conf.main_cluster(), *options.get("ALT_CLUSTERS", ())] if isinstance(options, dict) else []
+    if name not in (None, "", *known):
+        names = f"the name of a cluster in Q_CLUSTER ({', '.join(known) or 'it has none'})"
+        yield _bad(place, name, f"Give {names}, or None to run flows with `manage.py flows work`.")
+
+
+def _call_contexts(place: str, contexts: Any) -> Iterator[CheckMessage]:
+    wanted = "Give a list of dotted paths, each of a function or class that takes the step and gives a context manager."
+    if not isinstance(contexts, list | tuple):
+        yield _bad(place, contexts, wanted)
+        return
+    for given in contexts:
+        try:
+            context = import_string(given) if isinstance(given, str) else given
+            inspect.signature(context).bind("step")
+        except Exception as error:
+            yield _bad(place, given, f"{wanted} This one does not: {error}")
+
+
 def _permission_class(where: str, path: Any) -> Iterator[CheckMessage]:
     wanted = "Give the dotted path of a REST framework permission class."
     try:
@@ -112,6 +135,10 @@ BREAKER_RULES: Mapping[str, Rule] = {
     "giveUpAfter": _positive,
 }
 RULES: Mapping[str, Rule] = {
+    "CLUSTER": _cluster,
+    "CONCURRENCY": _count(1),
+    "CONNECTIONS": _count(LEAST_SIZE),
+    "CALL_CONTEXT": _call_contexts,
     "TIME_LIMIT": _positive,
     "DEFAULT_RETRY": _keyed({"count": _count(0), "every": _positive}),
     "CONFIG": _config,

@@ -8,17 +8,21 @@ from django.apps import apps
 from django.conf import settings
 from django.core.checks import CheckMessage, Error, Warning
 
+from flows import conf
+
 _APPS = ("django.contrib.auth", "django.contrib.contenttypes", "django_q", "rest_framework", "errorcodes")
 _EXAMPLE = 'Q_CLUSTER = {"orm": "default", "timeout": 60, "retry": 120}'
 
 
 def missing_apps() -> Iterator[CheckMessage]:
     for app in _APPS:
-        if not apps.is_installed(app):
+        if not apps.is_installed(app) and (app != "django_q" or conf.setting("CLUSTER") is not None):
             yield Error(f"flows needs the app {app}.", hint=f'Add "{app}" to INSTALLED_APPS.', id="flows.E001")
 
 
 def cluster() -> Iterator[CheckMessage]:
+    if conf.setting("CLUSTER") is None:
+        return
     options = getattr(settings, "Q_CLUSTER", None)
     if not isinstance(options, dict):
         message = "Q_CLUSTER is not set to a dict, so no worker can run a flow."
@@ -37,12 +41,6 @@ def cluster() -> Iterator[CheckMessage]:
             f'Q_CLUSTER["orm"] is {options["orm"]!r}, which is not a database.',
             hint=f"Give one of the aliases in DATABASES: {', '.join(settings.DATABASES)}.",
             id="flows.E003",
-        )
-    if not options.get("scheduler", True):
-        yield Error(
-            'Q_CLUSTER["scheduler"] is off, so nothing wakes a worker for a timer or a retry that is minutes away.',
-            hint="Remove the key. If another cluster of this site runs the scheduler, silence this check.",
-            id="flows.E004",
         )
     if options.get("sync"):
         yield Warning(

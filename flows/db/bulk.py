@@ -16,7 +16,7 @@ from django.db.models import CharField, FloatField, IntegerField, JSONField, Mod
 from django.db.models.base import ModelState
 from django.db.models.expressions import RawSQL
 
-from flows.db.primary import Row, connection, execute, fetch, rows_of
+from flows.db.primary import Row, connection, execute, fetch, read, rows_of
 
 Values = Mapping[str, Any]
 
@@ -118,7 +118,7 @@ def objects(model: type[Row], rows: Sequence[Sequence[Any]]) -> list[Row]:
 
 def select(model: type[Row], condition: str = "TRUE", *params: Any) -> list[Row]:
     query = f"SELECT id, {column_list(model)} FROM {model._meta.db_table} WHERE {condition}"
-    return objects(model, fetch(query, params))
+    return objects(model, read(query, params))
 
 
 def _literals(values: Values) -> dict[str, str]:

@@ -2,25 +2,21 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Collection
+from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple
 
 from django.db.models import F, QuerySet
 
 from flows.db import bulk
-from flows.db.primary import connection, fetch, table
+from flows.db.primary import connection, fetch, read, table
 
 # The digest of an instance's definition. It is a subquery, since a join would lose an instance that is migrated
 # while we wait for its lock.
 _DIGEST = "(SELECT digest FROM flows_processdefinition WHERE id = instance.definition_id)"
-_FIRST_MESSAGE = "SELECT min(due) AS due FROM flows_message WHERE due IS NOT NULL"
-#: The time at which the first token or message is due.
-EARLIEST_DUE = (
-    "SELECT min(due) FROM"
-    f" (SELECT min(due) AS due FROM flows_token WHERE due IS NOT NULL UNION ALL {_FIRST_MESSAGE}) AS firsts"
-)
 
 
 class Locked(NamedTuple):
@@ -31,28 +27,50 @@ class Locked(NamedTuple):
     digest: str
 
 
-def longest_due(now: float, limit: int) -> tuple[list[Locked], bool]:
-    """Lock the tokens that have been due the longest, with their instances, skipping locked ones.
+@dataclass(frozen=True)
+class QueueStatus:
+    #: When the first token that is in no queue falls due.
+    earliest_due: float
+    message_due: float
+    #: The queues that hold tokens, each with the due time of its first.
+    queues: dict[str, float]
 
-    The same statement tells whether any message is due, so that a batch pays no query for that.
-    """
-    tokens = _available(f"token.due <= {now!r} ORDER BY token.due LIMIT {limit:d}")
-    rows = fetch(f"SELECT picked.*, head.due FROM ({_FIRST_MESSAGE}) AS head LEFT JOIN ({tokens}) AS picked ON TRUE")
-    first_message = rows[0][-1]
-    return _as_locked([row[:-1] for row in rows if row[0]]), first_message is not None and first_message <= now
+    @property
+    def dues(self) -> list[float]:
+        return [self.earliest_due, self.message_due, *self.queues.values()]
+
+    @property
+    def first_due(self) -> float:
+        """When a worker next has something to do. Infinity if never."""
+        return min(self.dues)
+
+    def ready(self, now: float) -> list[str]:
+        return [queue for queue, due in self.queues.items() if due <= now]
 
 
-def earliest_due() -> float | None:
-    """When a worker next has something to do."""
-    earliest: float | None = fetch(EARLIEST_DUE)[0][0]
-    return earliest
+def queue_status() -> QueueStatus:
+    """One index probe for each queue, however long the queues are."""
+    rows = read(
+        "WITH RECURSIVE queues (name) AS ("
+        " SELECT min(queue) FROM flows_token WHERE queue <> '' UNION ALL"
+        " SELECT (SELECT min(queue) FROM flows_token WHERE queue <> '' AND queue > name) FROM queues WHERE name <> '')"
+        " SELECT name, (SELECT due FROM flows_token WHERE queue <> '' AND queue = name ORDER BY due LIMIT 1)"
+        " FROM queues WHERE name <> ''"
+        " UNION ALL SELECT '', (SELECT min(due) FROM flows_token WHERE queue = '' AND due IS NOT NULL)"
+        " UNION ALL SELECT NULL, (SELECT min(due) FROM flows_message WHERE due IS NOT NULL)"
+    )
+    heads = {name: math.inf if due is None else due for name, due in rows}
+    return QueueStatus(heads.pop(""), heads.pop(None), heads)
 
 
-def due_in(instance_ids: Collection[int], now: float) -> list[Locked]:
-    """Lock the due tokens of these instances, with the instances, skipping locked ones."""
-    # "+ 0" keeps the planner off the index of due times, which would walk the whole backlog.
-    condition = f"token.instance_id IN ({bulk.id_list(instance_ids)}) AND token.due + 0 <= {now!r}"
-    return _as_locked(fetch(_available(condition)))
+def longest_due(now: float, limit: int) -> list[Locked]:
+    """Lock the tokens that are in no queue and have been due the longest."""
+    return _lock_available(f"token.queue = '' AND token.due <= {now!r} ORDER BY token.due LIMIT {limit:d}")
+
+
+def head_of(queue: str, now: float, limit: int) -> list[Locked]:
+    condition = f"token.queue <> '' AND token.queue = %s AND token.due <= {now!r}"
+    return _lock_available(f"{condition} ORDER BY token.due LIMIT {limit:d}", [queue])
 
 
 def first_of(tokens: QuerySet[Any], limit: int) -> list[Locked]:
@@ -103,30 +121,24 @@ def _available_messages(condition: str) -> list[Any]:
     return bulk.objects(table("message"), _locked(query, "SKIP LOCKED"))
 
 
-def _available(condition: str) -> str:
-    """The query that locks these tokens with their instances, skipping locked ones."""
-    return _locking(
+def _lock_available(condition: str, params: list[str] | None = None) -> list[Locked]:
+    """Lock these tokens with their instances, skipping locked ones."""
+    rows = _locked(
         f"SELECT {_columns('token', 'token')}, {_columns('processinstance', 'instance')}, {_DIGEST}"
         " FROM flows_token AS token JOIN flows_processinstance AS instance ON instance.id = token.instance_id"
         f" WHERE {condition}",
         how="OF instance, token SKIP LOCKED",
+        params=params,
     )
-
-
-def _as_locked(rows: list[Any]) -> list[Locked]:
     width = len(bulk.columns_of(table("token"))) + 1
     tokens = bulk.objects(table("token"), [row[:width] for row in rows])
     owners = bulk.objects(table("processinstance"), [row[width:-1] for row in rows])
     return list(map(Locked, tokens, owners, [row[-1] for row in rows]))
 
 
-def _locked(query: str, how: str = "") -> list[Any]:
-    """Run the query and lock its rows. It takes no parameters, as searching a long query for placeholders is slow."""
-    return fetch(_locking(query, how))
-
-
-def _locking(query: str, how: str) -> str:
-    return f"{query} FOR NO KEY UPDATE {how}" if connection().features.has_select_for_update else query
+def _locked(query: str, how: str = "", params: list[str] | None = None) -> list[Any]:
+    """Ids are written into the query, as searching a long list of them for placeholders is slow."""
+    return fetch(f"{query} FOR NO KEY UPDATE {how}" if connection().features.has_select_for_update else query, params)
 
 
 @cache

@@ -42,6 +42,12 @@ def fetch(query: str, params: Sequence[Any] | None = None) -> list[Any]:
         return list(cursor.fetchall())
 
 
+def read(query: str, params: Sequence[Any] | None = None) -> list[Any]:
+    """Like `fetch`, for a query that writes and locks nothing. On a worker's thread it begins no transaction."""
+    vars(connection())["is_reading"] = True
+    return fetch(query, params)
+
+
 def execute(statement: str, params: Sequence[Any] | None = None) -> int:
     """Like `fetch`, for a statement that gives no rows. Returns how many it changed."""
     with connection().cursor() as cursor:

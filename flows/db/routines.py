@@ -87,9 +87,9 @@ START = Routine(
             RETURNING id
         )
         INSERT INTO flows_token (instance_id, step, state, due, since, visit, fork, claim, attempts, spent, moves,
-            message, topic, breaker, data)
+            message, topic, breaker, data, queue)
         SELECT id, first_step, 'ready', at, at, replace(gen_random_uuid()::text, '-', ''), '', '', 0, 0, 1,
-            '', '', '', '{}'
+            '', '', '', '{}', process_name || chr(9)
         FROM made RETURNING instance_id;
     """,
 )

@@ -7,6 +7,7 @@ from typing import Any
 
 from flows.db import bulk, clock
 from flows.db.primary import atomic, connection, fetch, nonce, table
+from flows.state import queue_name
 
 
 def can_check_definition() -> bool:
@@ -26,6 +27,6 @@ def insert(
         ids = bulk.insert(
             table("processinstance"), [{**common, "started_at": clock.moment(now), **own} for own in each]
         )
-        token = {"step": first_step, "due": now, "since": now}
+        token = {"step": first_step, "due": now, "since": now, "queue": queue_name(common["process"])}
         bulk.insert(table("token"), [{**token, "instance_id": pk, "visit": nonce()} for pk in ids])
     return ids

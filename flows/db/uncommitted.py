@@ -11,6 +11,7 @@ from typing import Any
 
 from django.db.backends.base.base import BaseDatabaseWrapper
 
+from flows.db.borrowing import Borrowing
 from flows.db.primary import connection
 
 _LOG = "flows_uncommitted"
@@ -35,6 +36,7 @@ class _Log:
     """The writes of one connection's open transaction, oldest first."""
 
     def __init__(self, database: BaseDatabaseWrapper) -> None:
+        self._database = database
         self.writes: list[Uncommitted] = []
         #: How many writes came before each savepoint. One that is missing is older than every write.
         self._savepoints: dict[str | None, int] = {}
@@ -42,7 +44,7 @@ class _Log:
         for name, around in (
             ("commit", self._commit),
             ("rollback", self._abandon),
-            ("close", self._abandon),
+            ("close", self._close),
             ("savepoint", self._savepoint),
             ("savepoint_commit", self._savepoint_commit),
             ("savepoint_rollback", self._savepoint_rollback),
@@ -63,6 +65,10 @@ class _Log:
         self._savepoints = {}
         end()
 
+    def _close(self, close: Callable[[], None]) -> None:
+        # On a worker's thread, closing leaves the transaction as it is.
+        close() if isinstance(self._database, Borrowing) else self._abandon(close)
+
     def _savepoint(self, make: Callable[[], Any]) -> Any:
         sid = make()
         if self.writes:
@@ -81,14 +87,3 @@ class _Log:
         for write in self.writes[kept:]:
             write.is_rolled_back = True
         del self.writes[kept:]
-
-
-def are_alone(database: BaseDatabaseWrapper) -> bool:
-    """Whether no callback waits for the commit."""
-    return not database.run_on_commit
-
-
-def settle(database: BaseDatabaseWrapper) -> None:
-    """Record a commit that was sent without Django."""
-    if log := vars(database).get(_LOG):
-        log.settle()

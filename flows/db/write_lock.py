@@ -1,61 +1,16 @@
-"""On SQLite, which has one write lock, workers take turns at it and leave gaps for the site's requests."""
+"""SQLite has one write lock. Workers queue for it here, and leave gaps in which the site's requests can have it."""
 
 from __future__ import annotations
 
-import os
+import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import cache
-from typing import TYPE_CHECKING
 
 from flows.db.primary import connection
-
-if TYPE_CHECKING:
-    from filelock import BaseFileLock
 
 #: SQLite retries a blocked write every 100 ms at the slowest, so a gap this long is one that no request misses.
 _GAP = 0.11
 _LONGEST_STRETCH = 0.4
 _POLL = 0.005
-
-_held_since_gap = 0.0
-
-
-@contextmanager
-def held() -> Iterator[None]:
-    global _held_since_gap
-    lock = _lock()
-    if lock is None or lock.is_locked:
-        yield
-        return
-    with lock.acquire(poll_interval=_POLL):
-        began = time.monotonic()
-        yield
-        _held_since_gap += time.monotonic() - began
-        left_gap = _held_since_gap > _LONGEST_STRETCH
-        if left_gap:
-            _held_since_gap = 0
-            time.sleep(_GAP)
-    if left_gap:
-        time.sleep(2 * _POLL)
-
-
-@contextmanager
-def released() -> Iterator[None]:
-    """For a call that holds no transaction."""
-    global _held_since_gap
-    lock = _lock()
-    if lock is None or not lock.is_locked:
-        yield
-        return
-    lock.release()
-    began = time.monotonic()
-    try:
-        yield
-    finally:
-        lock.acquire(poll_interval=_POLL)
-        _held_since_gap -= time.monotonic() - began
 
 
 def is_single() -> bool:
@@ -63,15 +18,37 @@ def is_single() -> bool:
     return connection().vendor == "sqlite"
 
 
-def _lock() -> BaseFileLock | None:
-    database = connection()
-    if database.vendor != "sqlite" or database.is_in_memory_db():  # type: ignore[attr-defined]
-        return None
-    return _file_lock(str(database.settings_dict["NAME"]), os.getpid())
+class WriteLock:
+    """One for each process. A file beside the database extends it to the other workers."""
 
+    def __init__(self, database_file: str) -> None:
+        from filelock import FileLock
 
-@cache
-def _file_lock(database_file: str, process_id: int) -> BaseFileLock:
-    from filelock import FileLock
+        self._threads = threading.Lock()
+        self._processes = FileLock(f"{database_file}.flows-lock", thread_local=False)
+        self._taken_at = self._held_since_gap = 0.0
 
-    return FileLock(f"{database_file}.flows-lock")
+    @property
+    def held_for(self) -> float:
+        return time.monotonic() - self._taken_at
+
+    def acquire(self) -> None:
+        self._threads.acquire()
+        try:
+            self._processes.acquire(poll_interval=_POLL)
+        except BaseException:
+            self._threads.release()
+            raise
+        self._taken_at = time.monotonic()
+
+    def release(self) -> None:
+        """Any thread may call it, since a call that has hung cannot."""
+        self._held_since_gap += self.held_for
+        if leaves_gap := self._held_since_gap > _LONGEST_STRETCH:
+            self._held_since_gap = 0
+            time.sleep(_GAP)
+        self._processes.release()
+        if leaves_gap:
+            # Another process polls for the file, so it needs a moment to get it.
+            time.sleep(2 * _POLL)
+        self._threads.release()

@@ -6,55 +6,72 @@ import logging
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
-from flows.db import claim_queries
+from flows.db import clock, transactions
+from flows.db.claim_queries import QueueStatus
 from flows.db.primary import atomic
 from flows.engine import batch_transaction, isolation
 from flows.engine.batch import Batch
+from flows.engine.calls.capacity import Capacity
 from flows.engine.calls.claims import Claim
 from flows.engine.correlation import correlate
-from flows.engine.run import Run
-from flows.language.graph import Call
+from flows.engine.gate_limits import SlowGate
+from flows.engine.scheduling import Scheduler
+from flows.exceptions import TimeLimitExceeded
 from flows.state import TokenState
 
 logger = logging.getLogger("flows")
+
+#: A token that has been deferred for this long gets a batch of its own, which waits for locks and slow gates.
+_PATIENCE = 0.25
 
 
 @dataclass(frozen=True)
 class Advanced:
     #: How many instances and messages were dealt with. If any were, more may be due now.
-    instances: int = 0
+    moved: int = 0
     claims: list[Claim] = field(default_factory=list)
+    #: The ids of the tokens that keep being deferred.
+    blocked: list[int] = field(default_factory=list)
 
 
-def advance(size: int, reported: Collection[int] = ()) -> Advanced:
-    """Move the instances whose calls this worker has just `reported`, then others, claiming at most `size` calls."""
-    batch, is_message_due = Batch(in_worker=True, room=size), False
+def advance(scheduler: Scheduler, status: QueueStatus, capacity: Capacity, *, size: int, reported: int = 0) -> Advanced:
+    """Move about `size` instances, and at least the `reported` ones. Claim the calls that `capacity` has room for."""
+    messages = correlate() if status.message_due <= clock.now() else 0
+    batch = Batch(in_worker=True, capacity=capacity)
+
+    def recover(error: TimeLimitExceeded) -> None:
+        if isinstance(error, SlowGate):
+            return
+        # The batch has committed if it was a commit callback that hung.
+        release(batch.claims)
+        isolation.advance(batch.runs)
+
     try:
-        with batch_transaction.transaction(batch):
-            runs = batch.admit(claim_queries.due_in(reported, batch.now)) if reported else []
-            if (room := size - sum(map(_will_call, runs))) > 0:
-                picked, is_message_due = claim_queries.longest_due(batch.now, room)
-                runs += batch.admit(picked)
-            if not (is_isolated := isolation.is_needed(runs, batch.now)):
-                batch_transaction.move_due(batch, runs)
-    except Exception:
-        if not batch.runs or not batch_transaction.is_connected():
+        with batch_transaction.transaction(batch, recover):
+            runs = scheduler.pick(batch, status, size=size, reported=reported)
+            marked = [run for run in runs if isolation.is_needed(run, batch.now)]
+            batch_transaction.move_due(batch, [run for run in runs if run not in marked])
+    except Exception as error:
+        if not batch.runs or transactions.was_cut_off(error):
             raise
         logger.debug("A batch failed, so its instances go one by one.", exc_info=True)
-        is_isolated = True
-    if is_isolated:
+        release(batch.claims)
         isolation.advance(batch.runs)
-    messages = correlate() if is_message_due else 0
-    advanced = Advanced(len(batch.runs) + messages, [] if is_isolated else batch.claims)
+        return Advanced(messages + len(batch.runs))
+    scheduler.learn(batch)
+    impatient = batch.now - _PATIENCE
+    blocked = [t.pk for run in runs for t in run.tokens if t.blocked_since and t.blocked_since < impatient]
+    advanced = Advanced(messages + len(batch.runs), batch.claims, blocked)
     batch.release()
+    isolation.advance([run.instance.pk for run in marked])
     return advanced
 
 
 def release(claims: Collection[Claim]) -> None:
-    """Give up claims whose calls were never begun. They spend no attempt, and keep their places in the queue."""
+    """Give up claims whose calls will not be made here. They spend no attempt, and keep their places in the queue."""
     if not claims:
         return
-    was_due = {claim.token.claim: claim.was_due for claim in claims}
+    was_due = {claim.token.claim: claim.was_due for claim in claims if claim.token.claim}
     with atomic():
         batch = Batch(in_worker=True)
         for run in batch.lock({claim.instance.pk for claim in claims}, with_records=False):
@@ -62,9 +79,3 @@ def release(claims: Collection[Claim]) -> None:
                 if token.claim in was_due:
                     run.set_state(token, TokenState.READY, was_due[token.claim])
         batch.save()
-
-
-def _will_call(run: Run) -> bool:
-    """A guess, so as not to pick up more new work than there is room for."""
-    succeeded = [token for token in run.tokens if token.report and "failure" not in token.report]
-    return any(run.step_of(token).next in run.process.steps_of(Call) for token in succeeded)

@@ -14,6 +14,7 @@ from django.db.models import Model, QuerySet
 
 from flows import signals
 from flows.db import bulk, claim_queries
+from flows.engine.calls.capacity import Capacity
 from flows.engine.context import BatchContext
 from flows.engine.run import Run
 from flows.language.graph import Process
@@ -28,8 +29,8 @@ _CONTENT_COLUMNS = (*_STATE_COLUMNS, "definition_id", "vars", "memory")
 
 
 class Batch(BatchContext):
-    def __init__(self, *, in_worker: bool = False, room: int = 0, actor: str = "") -> None:
-        super().__init__(in_worker=in_worker, room=room, actor=actor)
+    def __init__(self, *, in_worker: bool = False, capacity: Capacity | None = None, actor: str = "") -> None:
+        super().__init__(in_worker=in_worker, capacity=capacity, actor=actor)
         self.runs: dict[int, Run] = {}
         self._states: dict[int, tuple[str, str]] = {}
         self._loaded: dict[int, dict[str, Any]] = {}

@@ -1,38 +1,40 @@
-"""What a worker does with any batch that it has picked."""
+"""The transaction of a worker's batch, with its time limits, and the moving of the tokens that it has picked."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 
-from flows.db.primary import connection, execute
+from flows.db import transactions
 from flows.db.transactions import bounded_atomic
-from flows.engine import cancelling, interpreter, savepoints
+from flows.engine import cancelling, gate_limits, interpreter, savepoints
 from flows.engine.batch import Batch
 from flows.engine.calls import timeouts
 from flows.engine.events.dispatching import dispatch
 from flows.engine.run import Run
 
-#: Only gates, and locks that events need, can make a batch slow.
+#: Only the user's code, and locks that events need, can make a batch slow.
 _TIME_LIMIT = 25.0
-_LOCK_WAIT = 0.5
+_LOCK_WAIT, _LOCK_WAIT_AFTER_A_SAVE = 0.5, 5.0
 
 
 @contextmanager
-def transaction(batch: Batch, *, lock_wait: float = _LOCK_WAIT) -> Iterator[None]:
-    """With a `lock_wait` of 0, only the time limit ends a wait for a lock."""
-    with bounded_atomic(_TIME_LIMIT, lock_wait=lock_wait), timeouts.time_limit(_TIME_LIMIT):
+def transaction(
+    batch: Batch, recover: timeouts.Recover | None = None, *, lock_wait: float = _LOCK_WAIT, is_patient: bool = False
+) -> Iterator[None]:
+    """With a `lock_wait` of 0, only the time limit ends a wait for a lock. A patient batch waits for slow gates."""
+    batch.rows.run_gate = gate_limits.run_patiently if is_patient else partial(gate_limits.run_briefly, recover)
+    with timeouts.time_limit(_TIME_LIMIT, recover), bounded_atomic(_TIME_LIMIT, lock_wait=lock_wait):
         yield
-        if batch.rows.has_saved and lock_wait and connection().vendor == "postgresql":
+        if batch.rows.has_saved and lock_wait:
             # Giving up on a lock now would run the models' code a second time.
-            execute("SET LOCAL lock_timeout = '5s'")
+            transactions.wait_for_locks(_LOCK_WAIT_AFTER_A_SAVE)
         dispatch(batch.save())
 
 
 def move_due(batch: Batch, runs: list[Run], *, only: int | None = None) -> None:
     """Move every due token as far as it goes, or `only` the one with this id by one step."""
-    # A suspect must be claimed alone, so it has to come before any other claim.
-    runs.sort(key=lambda run: not any("suspect" in token.data for token in run.tokens))
     free = set(batch.attach_records(runs))
     for run in runs:
         if savepoints.is_time_to_commit(batch):
@@ -50,8 +52,6 @@ def move_due(batch: Batch, runs: list[Run], *, only: int | None = None) -> None:
         run = batch.runs[claim.instance.pk]
         run.record = batch.rows.catch_up(run.record)
         cancelling.abort_if_due(run)
-
-
-def is_connected() -> bool:
-    """Django closes a connection that it could not roll back. That is the database's trouble, and no token's."""
-    return connection().connection is not None
+    suspects = [claim.token for claim in batch.claims if "suspect" in claim.token.data]
+    for token in suspects:
+        token.keep({"suspect": len(suspects)})

@@ -6,8 +6,9 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
-from flows.db import clock
+from flows.db import clock, transactions
 from flows.engine.calls.admission import Admission
+from flows.engine.calls.capacity import Capacity
 from flows.engine.calls.claims import Claim
 from flows.engine.inbox import Inbox
 from flows.engine.pending import PendingWrites
@@ -17,12 +18,14 @@ from flows.records.rows import Rows
 
 
 class BatchContext:
-    def __init__(self, *, in_worker: bool = False, room: int = 0, actor: str = "") -> None:
+    def __init__(self, *, in_worker: bool = False, capacity: Capacity | None = None, actor: str = "") -> None:
         self.now = clock.now()
         #: In a worker, a locked row defers the step and a gate's refusal stalls it. Elsewhere we wait, and raise.
         self.in_worker = in_worker
-        #: How many more calls it may claim.
-        self.room = room
+        #: The threads that are free for the calls that it claims.
+        self.capacity = capacity or Capacity()
+        #: How many more external tasks it may claim.
+        self.room = 0
         #: The topics whose external calls it may claim, each with the seconds that the lock lasts.
         self.topics: Mapping[str, float] = {}
         self.rows = Rows(wait=not in_worker)
@@ -42,6 +45,10 @@ class BatchContext:
     @cached_property
     def settings(self) -> Settings:
         return Settings.read()
+
+    @cached_property
+    def is_strict(self) -> bool:
+        return transactions.is_strict()
 
     @cached_property
     def admission(self) -> Admission:

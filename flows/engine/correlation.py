@@ -9,7 +9,7 @@ import logging
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
 
-from flows.db import claim_queries, clock, message_queries
+from flows.db import claim_queries, clock, message_queries, transactions
 from flows.db.primary import atomic
 from flows.engine import batch_transaction, matching
 from flows.engine.batch import Batch
@@ -43,8 +43,8 @@ def _correlate(only: int | None) -> int:
             for kind, handle in _HANDLERS.items():
                 if alike := [message for message in messages if message.kind == kind]:
                     handle(batch, alike)
-    except Exception:
-        if not messages or not batch_transaction.is_connected():
+    except Exception as error:
+        if not messages or transactions.was_cut_off(error):
             raise
         if len(messages) == 1:
             _put_off_failed(messages[0])

@@ -156,7 +156,7 @@ class Run:
     def defer(self, token: Token) -> None:
         """Try the token again shortly, because a row that it needs is locked. The delay grows while that lasts."""
         now = self.batch.now
-        token.blocked_since = token.blocked_since or now
+        token.blocked_since, token.queue = token.blocked_since or now, ""
         token.due = now + lock_delay(now - token.blocked_since)
 
     def log_incident(self, token: Token, failure: Failure, *, routed: bool) -> None:

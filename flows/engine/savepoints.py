@@ -9,7 +9,8 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from flows.db.primary import atomic, connection, execute
+from flows.db.primary import atomic
+from flows.db.transactions import check_deferred_constraints
 from flows.engine.calls import timeouts
 from flows.engine.context import BatchContext
 
@@ -25,11 +26,11 @@ def confining(batch: BatchContext) -> Iterator[None]:
     batch.saving_since = batch.saving_since or time.monotonic()
     if not batch.rows.has_saved:
         # What the batch has written so far must not be blamed on this step.
-        _check_deferred_constraints()
+        check_deferred_constraints()
     try:
         with atomic(), timeouts.time_limit(_TIME_LIMIT):
             yield
-            _check_deferred_constraints()
+            check_deferred_constraints()
     except Exception as error:
         batch.confined = error
         raise
@@ -37,9 +38,3 @@ def confining(batch: BatchContext) -> Iterator[None]:
 
 def is_time_to_commit(batch: BatchContext) -> bool:
     return batch.saving_since is not None and time.monotonic() - batch.saving_since > _BATCH_SECONDS
-
-
-def _check_deferred_constraints() -> None:
-    """Foreign keys would otherwise fail only at the commit. SQLite could check them only by reading whole tables."""
-    if connection().vendor == "postgresql":
-        execute("SET CONSTRAINTS ALL IMMEDIATE; SET CONSTRAINTS ALL DEFERRED")

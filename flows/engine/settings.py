@@ -1,11 +1,14 @@
-"""The settings that the engine needs at every step, read once for each batch."""
+"""The settings that every token asks for, read once for a batch."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
+
+from django.utils.module_loading import import_string
 
 from flows import conf
-from flows.db import write_lock
 from flows.language.durations import Duration
 from flows.language.graph import Retry
 
@@ -16,8 +19,6 @@ class Settings:
     time_limit: float
     default_retry: Retry
     lease: float
-    #: Whether a lease must outlast its call. On SQLite it must: no renewal can write while a call has the write lock.
-    lease_covers_call: bool
 
     @classmethod
     def read(cls) -> Settings:
@@ -28,9 +29,8 @@ class Settings:
             time_limit=conf.seconds(conf.setting("TIME_LIMIT")),
             default_retry=Retry(count=retry["count"], every=every),
             lease=conf.seconds(conf.setting("LEASE")),
-            lease_covers_call=write_lock.is_single(),
         )
 
-    def lease_for(self, time_limit: float) -> float:
-        """Return the seconds that the lease lasts for a call with this time limit."""
-        return self.lease + time_limit * self.lease_covers_call
+    @property
+    def call_contexts(self) -> tuple[Callable[..., Any], ...]:
+        return tuple(import_string(each) if isinstance(each, str) else each for each in conf.setting("CALL_CONTEXT"))

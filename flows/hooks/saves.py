@@ -16,6 +16,7 @@ from flows.db.primary import alias, atomic
 from flows.db.uncommitted import Uncommitted
 from flows.engine import receivers
 from flows.engine.attempts import step
+from flows.engine.calls.current import check_thread
 from flows.engine.events.dispatching import dispatch
 from flows.hooks import soft_deletes
 from flows.hooks.wrapping import wrap
@@ -40,6 +41,8 @@ def _save(save: Callable[..., Any], row: Model, /, *args: Any, **kwargs: Any) ->
     model, is_lent = type(row), tracking.is_lent(row)
     if not is_lent and not observers.is_observed(model):
         return save(row, *args, **kwargs)
+    if is_lent:
+        check_thread(row)
     write = saving.current()
     if _is_fresh(row, write) or (kwargs.get("using") or router.db_for_write(model, instance=row)) != alias():
         return save(row, *args, **kwargs)

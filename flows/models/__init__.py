@@ -7,7 +7,7 @@ from flows.models.instances import ProcessInstance, Started, StartRequest
 from flows.models.messages import Message
 from flows.models.tasks import UserTask
 from flows.models.tokens import Token
-from flows.models.workers import Heartbeat, Place
+from flows.models.workers import Heartbeat
 
 __all__ = [
     "AttemptStatistic",
@@ -19,7 +19,6 @@ __all__ = [
     "Listener",
     "Message",
     "Pause",
-    "Place",
     "ProcessDefinition",
     "ProcessInstance",
     "PublishedFile",

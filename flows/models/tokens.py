@@ -15,12 +15,19 @@ from flows.models.fields import name_field
 from flows.models.instances import ProcessInstance
 from flows.state import DataKey, Report, TokenData, TokenState
 
+_QUEUED = ~models.Q(queue="")
+
 
 class TokenQuerySet(PrimaryQuerySet["Token"]):
+    def in_queue(self, queue: str) -> TokenQuerySet:
+        """With "", those that are in no queue. Each of the two kinds has an index of its own."""
+        return self.filter(_QUEUED, queue=queue) if queue else self.filter(queue="")
+
     def overdue(self, at: float | None = None) -> TokenQuerySet:
         """The tokens that have been due, or blocked by a locked record, for longer than OVERDUE_AFTER."""
         limit = _overdue_before(at)
-        return self.filter(models.Q(due__lt=limit) | models.Q(blocked_since__lt=limit))
+        late = models.Q(queue="", due__lt=limit) | models.Q(_QUEUED, due__lt=limit)
+        return self.filter(late | models.Q(blocked_since__lt=limit))
 
     def unfetched(self, at: float | None = None) -> TokenQuerySet:
         """The external tasks that have been on offer for longer than OVERDUE_AFTER."""
@@ -63,6 +70,8 @@ class Token(models.Model):
     #: At a wait for a message, the address of that message.
     awaits = models.CharField(max_length=32, null=True)  # noqa: DJ001
     #: When an open breaker first held it on this visit.
+    #: The queue that a ready token waits in: see `state.queue_name`. Blank for any other.
+    queue = models.TextField(blank=True, default="", db_default="")
     held_since = models.FloatField(null=True)
     #: When a locked row first kept it from taking its step.
     blocked_since = models.FloatField(null=True)
@@ -74,7 +83,8 @@ class Token(models.Model):
         base_manager_name = "objects"
         default_permissions = ()
         indexes = [
-            models.Index(fields=["due"], condition=models.Q(due__isnull=False), name="flows_token_due"),
+            models.Index(fields=["due"], condition=models.Q(due__isnull=False, queue=""), name="flows_token_due"),
+            models.Index(fields=["queue", "due"], condition=_QUEUED, name="flows_token_queue"),
             models.Index(
                 fields=["blocked_since"], condition=models.Q(blocked_since__isnull=False), name="flows_token_blocked"
             ),

@@ -1,38 +1,26 @@
-"""What workers tell each other and the site. Times are Unix times on the database's clock."""
+"""What workers tell each other and the site."""
 
 from __future__ import annotations
 
 from django.db import models
 
 from flows.db import clock
-from flows.db.primary import PrimaryQuerySet
+from flows.db.primary import PrimaryQuerySet, execute, read
 
 
-class Place(models.Model):
-    """A shift's right to run."""
-
-    class State(models.TextChoices):
-        QUEUED = "queued"
-        #: Running, and about to see any new work.
-        ATTENTIVE = "attentive"
-        #: Running, but inside a slow call.
-        BUSY = "busy"
-
-    nonce = models.CharField(max_length=32, unique=True)
-    state = models.CharField(max_length=10, choices=State)
-    expires = models.FloatField()
-
-    objects = PrimaryQuerySet.as_manager()
-
-    class Meta:
-        default_permissions = ()
-
-    def __str__(self) -> str:
-        return f"{self.state} shift {self.pk}"
+class Beat(models.IntegerChoices):
+    #: Any worker was seen.
+    WORKER = 1
+    #: A sweep began.
+    SWEEP = 2
+    #: A message was queued to wake a worker. It is cleared when one wakes.
+    WAKEUP = 3
+    #: A worker saw that its django-q2 cluster is wedged.
+    WEDGE = 4
 
 
 class Heartbeat(models.Model):
-    """One row: when any worker was last seen."""
+    """When something last happened, as a Unix time on the database's clock. Its id is a `Beat`."""
 
     at = models.FloatField()
 
@@ -45,7 +33,17 @@ class Heartbeat(models.Model):
         return str(clock.moment(self.at))
 
     @staticmethod
-    def beat() -> None:
-        Heartbeat.objects.bulk_create(
-            [Heartbeat(pk=1, at=clock.now())], update_conflicts=True, update_fields=["at"], unique_fields=["id"]
+    def beat(what: Beat, *, unless_within: float = 0) -> bool:
+        """Note that it happens now, unless it did in the last so many seconds. Of several who ask, one gets True."""
+        now, last = clock.now(), "SELECT 1 FROM flows_heartbeat WHERE id = %s AND at > %s"
+        if unless_within and read(last, [what.value, now - unless_within]):
+            return False
+        noting = (
+            "INSERT INTO flows_heartbeat (id, at) VALUES (%s, %s)"
+            " ON CONFLICT (id) DO UPDATE SET at = excluded.at WHERE flows_heartbeat.at <= %s"
         )
+        return bool(execute(noting, [what.value, now, now - unless_within]))
+
+    @staticmethod
+    def clear(what: Beat) -> None:
+        execute("DELETE FROM flows_heartbeat WHERE id = %s", [what.value])

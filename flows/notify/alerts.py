@@ -5,12 +5,11 @@ from __future__ import annotations
 import logging
 import threading
 import time
-from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from django.utils.log import AdminEmailHandler
 
-from flows.db import write_lock
 from flows.engine.calls import timeouts
 from flows.models import Incident
 
@@ -18,7 +17,8 @@ logger = logging.getLogger("flows")
 
 #: An outage is one event, and not a mail for each record that it stalls.
 _QUIET_SECONDS = 600
-_MAILING_SECONDS = 10
+#: How long the dispatcher waits for that mail.
+_MAILING_SECONDS = 1
 
 _mailed_at: dict[str, float] = {}
 _lock = threading.Lock()
@@ -47,9 +47,8 @@ def _mail_admins(record: logging.LogRecord, group: str) -> None:
     if _mailers(logger) or _mailers(logging.root) or not _is_first_of_its_group(group):
         return
     # The mail server may be the very thing that is down.
-    with suppress(Exception), write_lock.released(), timeouts.time_limit(_MAILING_SECONDS):
-        for handler in _mailers(logging.getLogger("django")):
-            handler.handle(record)
+    for handler in _mailers(logging.getLogger("django")):
+        timeouts.in_background(partial(handler.handle, record), wait=_MAILING_SECONDS)
 
 
 def _is_first_of_its_group(group: str) -> bool:

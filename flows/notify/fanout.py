@@ -38,8 +38,10 @@ def send(claim: Claim, call: Notify) -> Report:
     try:
         with Mailer(claim, call) as mailer:
             for rows, row in _remaining(claim, call.for_each, attempt.data.get("after")):
+                if claim.should_stop:
+                    raise claims.Stopped
                 attempt.send(mailer, rows, row)
-    except Exception:
+    except (Exception, claims.Stopped):
         attempt.name_recipients()
         raise
     attempt.name_recipients()
@@ -83,7 +85,7 @@ class _Attempt:
         if unnamed := self.data["unnamed"]:
             self.data["unnamed"] = []
             with atomic():
-                claims.renew(self._claim, data=self.data)
+                claims.save_progress(self._claim, self.data)
                 note(self._claim, mailed_note(unnamed))
 
     def _store(self, changes: TokenData) -> TokenData:
@@ -91,7 +93,7 @@ class _Attempt:
         if "after" in changes:
             # A death that comes after a row is done is not one more in a row.
             data.pop("streak", None)
-        if not claims.renew(self._claim, data=data):
+        if not claims.save_progress(self._claim, data):
             raise claims.lost(self._claim)
         return data
 

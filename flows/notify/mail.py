@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
 from dataclasses import dataclass, field
 from smtplib import SMTPRecipientsRefused
 
 from django.db.models import Model
 
-from flows.db import clock, write_lock
+from flows.db import clock
 from flows.db.primary import atomic
 from flows.engine.calls import claims, timeouts
 from flows.engine.calls.claims import Claim
@@ -41,7 +40,7 @@ def send(claim: Claim, call: Notify) -> Report:
     def store(*, has_failed: bool) -> None:
         """Commit at once, so that a worker that dies before it reports has not mailed in vain."""
         with atomic():
-            is_held = claims.renew(claim, data=data | {"mailed": progress.mailed, "refused": progress.refused})
+            is_held = claims.save_progress(claim, data | {"mailed": progress.mailed, "refused": progress.refused})
             # Otherwise the report names them.
             if (has_failed or not is_held) and (added := progress.mailed[len(earlier) :]):
                 note(claim, mailed_note(added))
@@ -79,7 +78,7 @@ class Mailer:
     """Sends an attempt's messages over one connection, which it opens anew when that has failed."""
 
     def __init__(self, claim: Claim, call: Notify) -> None:
-        self._time_limit = claim.time_limit
+        self._claim = claim
         self._composer = Composer(claim, call)
         self._transport = Transport()
 
@@ -92,8 +91,11 @@ class Mailer:
     def send(self, rows: Rows, row: Model | None, key: str, progress: Progress) -> None:
         """Send the message for the record or a fan-out's row, and add to `progress`. Raises if anyone is refused."""
         refused: Refusals = {}
+        timeout, self._claim.row_timeout = self._claim.row_timeout, None
+        if timeout:
+            raise timeout
         try:
-            with write_lock.released(), timeouts.time_limit(self._time_limit):
+            with timeouts.time_limit(self._claim.time_limit):
                 everyone = self._composer.recipients(rows, row)
                 done = {*progress.mailed, *progress.refused}
                 if to := [mailbox for mailbox in everyone if mailbox not in done]:
@@ -111,9 +113,4 @@ class Mailer:
     def _close(self) -> None:
         if self._transport.is_open:
             # What the server has accepted is sent, even if closing fails.
-            with (
-                write_lock.released(),
-                suppress(Exception),
-                timeouts.time_limit(min(self._time_limit, _CLOSING_SECONDS)),
-            ):
-                self._transport.close()
+            timeouts.in_background(self._transport.close, wait=_CLOSING_SECONDS)

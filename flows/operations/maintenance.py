@@ -12,7 +12,7 @@ from django.db.models import Exists, OuterRef, Q
 
 from errorcodes import assign_codes
 from flows import conf
-from flows.db import bulk, clock, write_lock
+from flows.db import bulk, clock
 from flows.db.primary import atomic, rows_of
 from flows.engine import cancelling
 from flows.keys import key_text
@@ -50,7 +50,7 @@ def prune(*, for_seconds: float = float("inf"), progress: Progress | None = None
     )
     pruned, after, stop = 0, 0, time.monotonic() + for_seconds
     while time.monotonic() < stop:
-        with write_lock.held(), atomic():
+        with atomic():
             chunk = finished.filter(pk__gt=after).order_by("pk").select_for_update(skip_locked=True)
             ids = list(chunk.values_list("pk", flat=True)[:_CHUNK])
             if not ids:
@@ -69,7 +69,7 @@ def merge_statistics() -> None:
     """Merge the statistics rows that count the same thing. Rows older than two days lose their hour."""
     oldest = int(clock.now() // 3600) - _HOURS_KEPT_APART
     names = ("process", "step", "outcome", "code", "bucket", "hour")
-    with write_lock.held(), atomic():
+    with atomic():
         alike = defaultdict(list)
         for row in AttemptStatistic.objects.select_for_update(skip_locked=True).values_list(
             *names, "pk", "count", "seconds"
@@ -96,8 +96,7 @@ def reassign_abandoned_tasks() -> None:
 
     tasks = UserTask.objects.abandoned()
     at_task = Token.objects.filter(instance_id__in=tasks.values("instance_id"), visit__in=tasks.values("visit"))
-    with write_lock.held():
-        for_each(at_task.filter(state=Token.State.WAITING), wake, None, None)
+    for_each(at_task.filter(state=Token.State.WAITING), wake, None, None)
 
 
 def cancel_for_vanished_records(*, for_seconds: float = 5.0) -> None:
@@ -116,8 +115,7 @@ def cancel_for_vanished_records(*, for_seconds: float = 5.0) -> None:
         if not after or time.monotonic() >= stop:
             break
     if after != began_after:
-        with write_lock.held():
-            Cursor.objects.update_or_create(chore="vanished", defaults={"after": after})
+        Cursor.objects.update_or_create(chore="vanished", defaults={"after": after})
 
 
 def _cancel_vanished(ids: list[int]) -> None:
@@ -141,10 +139,9 @@ def _cancel_vanished(ids: list[int]) -> None:
             # One that a delete has started works on the record's last values.
             orphans = instances.filter(record_model=label, record_key__in=gone).exclude(memory__has_key="snapshot")
             if orphans.live().exists():
-                with write_lock.held():
-                    for_each(orphans.live(), cancel, None, None)
-                    # The key of a row that is gone for good may be used again, by another record.
-                    Started.objects.filter(record_model=label, record_key__in=gone - _stored(source, gone)).delete()
+                for_each(orphans.live(), cancel, None, None)
+                # The key of a row that is gone for good may be used again, by another record.
+                Started.objects.filter(record_model=label, record_key__in=gone - _stored(source, gone)).delete()
 
 
 def _stored(source: Registration, keys: set[str], *conditions: Q) -> set[str]:

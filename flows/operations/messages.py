@@ -12,7 +12,7 @@ from django.db.models import Count, Min
 
 from errorcodes import assign_codes
 from flows import conf, signals
-from flows.db import bulk, clock, write_lock
+from flows.db import bulk, clock
 from flows.db.primary import atomic
 from flows.engine import variables
 from flows.engine.events.dispatching import dispatch_message
@@ -95,7 +95,7 @@ def prune(*, for_seconds: float = float("inf")) -> int:
     old = Message.objects.filter(kind=Message.Kind.SENT, sent__lt=clock.now() - conf.seconds(keep), due=None)
     pruned, lost, stop = 0, Counter[str](), time.monotonic() + for_seconds
     while time.monotonic() < stop:
-        with write_lock.held(), atomic():
+        with atomic():
             chunk = list(old.select_for_update(skip_locked=True).values_list("pk", "name", "taken")[:_CHUNK])
             bulk.delete(Message, [pk for pk, _name, _taken in chunk])
         pruned += len(chunk)

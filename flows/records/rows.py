@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Mapping
 from contextlib import AbstractContextManager, nullcontext
@@ -10,6 +11,7 @@ from typing import Any
 from django.core.exceptions import ValidationError
 from django.db.models import Field, Model
 
+from flows.db import large_values
 from flows.db.primary import connection, rows_of
 from flows.exceptions import MissingRow
 from flows.keys import key_of, key_text
@@ -26,7 +28,9 @@ class RowLocked(Exception):
 
 class Rows:
     def __init__(self, *, wait: bool = True) -> None:
-        self._wait = wait
+        self.waits = wait
+        #: Runs a gate on a row. A worker's batch puts a time limit around it.
+        self.run_gate: Callable[[Callable[[Any], object], Model], object] = operator.call
         self._known: dict[type[Model], dict[str, Model]] = defaultdict(dict)
         self._locked: set[tuple[type[Model], str]] = set()
         self._related: dict[tuple[Any, Any, Any], Model | None] = {}
@@ -50,16 +54,19 @@ class Rows:
         """Lock and load rows. A deleted one is None; one that someone else holds is left out, unless we wait."""
         known = self._known[model]
         wanted = {key for key in keys if (model, key) not in self._locked}
-        if wanted:
-            # A full lock would collide with the one that inserting a child takes on its parent.
-            locking = rows_of(managers.class_for(model)).select_for_update(no_key=True, skip_locked=not self._wait)
-            for row in managers.recast(locking.model, list(locking.filter(pk__in=wanted).order_by("pk"))):
+        # A full lock would collide with the one that inserting a child takes on its parent.
+        locking = rows_of(managers.class_for(model)).select_for_update(no_key=True, skip_locked=not self.waits)
+        # A worker's batch holds many rows, so it leaves their very large values to be read when they are needed.
+        for query in (locking,) if self.waits else large_values.small_then_large(locking):
+            if not wanted:
+                break
+            for row in managers.recast(query.model, list(query.filter(pk__in=wanted).order_by("pk"))):
                 key = key_text(model, getattr(row, model._meta.pk.attname))
                 known[key] = row
                 self._locked.add((model, key))
                 wanted.discard(key)
         held = set()
-        if wanted and not self._wait:
+        if wanted and not self.waits:
             held = {key_text(model, pk) for pk in rows_of(model).filter(pk__in=wanted).values_list("pk", flat=True)}
         return {key: None if key in wanted else known[key] for key in keys if key not in held}
 

@@ -141,4 +141,4 @@ def _pass_gates(rows: Rows, registration: Registration, row: Model, new: Status)
     for guarded, gate in registry.gates.get(registration.label, ()):
         if new.is_(guarded):
             with refusals(), rows.flushing_before_queries():
-                gate(row)
+                rows.run_gate(gate, row)

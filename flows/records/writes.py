@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from django.db.models import ExpressionWrapper, Field, FileField, Model
 
 from flows.db import statements
-from flows.db.primary import atomic, rows_of
+from flows.db.primary import alias, atomic, rows_of
 from flows.records import events, observers, saving, statuses, tracking
 from flows.records.events import RecordEvent
 from flows.records.rows import Changes, Rows
@@ -48,6 +48,9 @@ def write(
         # The model's code gets an object of its own, so each write looks to it like one load and one save().
         subject = mover.row if mover else row
         own = tracking.as_loaded(type(subject), subject.__dict__)
+        if deferred := own.get_deferred_fields() & tracking.columns(type(own)).keys():
+            # The batch left them unread for their size, and save() would not store what a receiver does to them.
+            own.refresh_from_db(alias(), fields=deferred)
         flow_write = saving.FlowWrite(row=own, origin=origin, kinds=kinds, runs=runs or {})
         rows.flush()
         with savepoint():

@@ -1,1 +1,1 @@
-"""The only code that knows django-q2: shifts, wake-ups and the sweep."""
+"""Runs flows in a process: a dispatcher, the threads that make calls, and their upkeep. Only q2.py knows django-q2."""

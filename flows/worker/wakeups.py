@@ -1,81 +1,68 @@
-"""Queues shifts. A message only says "look": what there is to do is in the database."""
+"""Wakes a worker when a commit has made work. A message only says "look": what there is to do is in the database."""
 
 from __future__ import annotations
 
 import logging
+import threading
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from contextvars import ContextVar
+from contextlib import contextmanager
 from typing import Any
 
-from django.conf import settings
 from django.db import transaction
 
 from flows.db import clock
 from flows.db.primary import alias, connection
-from flows.worker import places
+from flows.models import Heartbeat
+from flows.models.workers import Beat
+from flows.worker import process, q2
 
 logger = logging.getLogger("flows")
 
-#: A shift keeps watch for work that falls due within this. The sweep sees to the rest, even if one is missed.
-HORIZON = 90.0
-#: No time limit of django-q2's, which would cut a step short; no second delivery; no stored result; never inline.
-TASK_OPTIONS = {"timeout": -1, "ack_failure": True, "save": False, "sync": False, "cached": False}
+#: Work that falls due later than this needs no message, since workers look for themselves before then.
+_HORIZON = 2 * q2.POLL
+#: A message that has woken nobody by then may have been lost, so it no longer keeps another from being queued.
+_QUEUED_SECONDS = 10.0
+#: A worker that is woken now will still be looking later than this, so commits within it need not ask.
+_TRUSTED_SECONDS = 0.01
 
-#: A shift that is queued or running now will still look for work later than this, so commits within it need not ask.
-TRUSTED_SECONDS = 0.01
-
-_muted = ContextVar("muted", default=False)
+_this_thread = threading.local()
 
 
 def on_work_due(at: float, **kwargs: Any) -> None:
-    if _muted.get() or at > clock.now() + HORIZON:
+    if getattr(_this_thread, "is_muted", False) or at > clock.now() + _HORIZON:
         return
     state = vars(connection())
     generation = state.get("flows_wakeups", 0)
 
     def wake_once() -> None:
         # However many saves a transaction held, one look after its commit covers them all.
-        if state.get("flows_wakeups", 0) == generation:
-            state["flows_wakeups"] = generation + 1
-            if (now := time.monotonic()) > state.get("flows_trusted_until", 0):
-                state["flows_trusted_until"] = now + TRUSTED_SECONDS
-                wake()
+        if state.get("flows_wakeups", 0) != generation:
+            return
+        state["flows_wakeups"] = generation + 1
+        if worker := process.current():
+            worker.wake()
+        elif (now := time.monotonic()) > state.get("flows_trusted_until", 0) and q2.cluster_name():
+            state["flows_trusted_until"] = now + _TRUSTED_SECONDS
+            _send()
 
     transaction.on_commit(wake_once, using=alias(), robust=True)
 
 
-def wake() -> None:
-    if not places.is_anyone_coming():
-        queue_shift()
-
-
-def queue_shift() -> None:
-    # The place is committed first, as a broker outside the database may deliver at once.
-    reserved = places.reserve()
-    try:
-        _send(reserved)
-    except Exception:
-        # Raised, it would cost a shift its claims. The place stays, so that not every save waits for a dead broker.
-        logger.warning("The broker did not take a shift. The sweep will queue another.", exc_info=True)
-
-
-def _send(reserved: str) -> None:
-    from django_q.tasks import async_task
-
-    with ExitStack() as stack:
-        # Outside a transaction, the ORM broker closes the caller's connections.
-        if broker_database := getattr(settings, "Q_CLUSTER", {}).get("orm"):
-            stack.enter_context(transaction.atomic(using=broker_database))
-        async_task("flows.worker.shifts.run", reserved, q_options=dict(TASK_OPTIONS))
+def _send() -> None:
+    # Noted first, so that not every save waits for a broker that is down.
+    if Heartbeat.beat(Beat.WAKEUP, unless_within=_QUEUED_SECONDS):
+        try:
+            q2.send_wakeup()
+        except Exception:
+            logger.warning("The broker did not take a message. Workers will find the work themselves.", exc_info=True)
 
 
 @contextmanager
 def muted() -> Iterator[None]:
     """For whoever runs the due work itself."""
-    reset = _muted.set(True)
+    earlier, _this_thread.is_muted = getattr(_this_thread, "is_muted", False), True
     try:
         yield
     finally:
-        _muted.reset(reset)
+        _this_thread.is_muted = earlier

@@ -7,6 +7,7 @@ from django.contrib.auth.models import Group
 
 import flows
 from flows.models import Heartbeat
+from flows.models.workers import Beat
 from flows.testing import advance
 from tests.shop.models import Customer, Invoice, Tenant
 from tests.support import publish, raises
@@ -161,7 +162,7 @@ def bad_night(shop, size=1):
     advance(timedelta(minutes=4))
     invoices(2 * size)
     advance(timedelta(minutes=1))
-    Heartbeat.beat()
+    Heartbeat.beat(Beat.WORKER)
 
 
 def finish_tasks(group, count):

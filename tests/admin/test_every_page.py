@@ -9,6 +9,7 @@ from django.urls import reverse
 
 import flows
 from flows.models import Heartbeat, Incident, ProcessDefinition, ProcessInstance, Token, UserTask
+from flows.models.workers import Beat
 from flows.testing import advance
 from tests.admin import scenes
 from tests.admin.pages import every_page, said, text, url
@@ -160,7 +161,7 @@ def test_the_overview_counts_each_process_and_names_what_is_wrong(night, admin_c
 def test_the_overview_says_when_workers_are_missing(shop, invoice, admin_client):
     flows.start("InvoiceDelivery", invoice)
     assert "No worker has been seen." in text(admin_client.get(url("overview")))
-    Heartbeat.beat()
+    Heartbeat.beat(Beat.WORKER)
     Heartbeat.objects.update(at=Heartbeat.objects.get().at - 3600)
     Token.objects.update(due=Token.objects.get().due - 600)
     page = text(admin_client.get(url("overview")))

@@ -6,6 +6,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 import flows
 from flows.models import Heartbeat, Token
+from flows.models.workers import Beat
 from flows.operations.maintenance import merge_statistics
 from flows.testing import advance
 from tests.api.calls import ROOT, Client, person
@@ -26,7 +27,7 @@ def test_a_probe_fails_while_work_is_overdue(stall, invoice, caplog):
     healthy = probe.read("health/")
     assert (healthy["ok"], healthy["open_incidents"], healthy["worker_seen_at"]) == (True, 1, None)
 
-    Heartbeat.beat()
+    Heartbeat.beat(Beat.WORKER)
     flows.start("Flow", invoice).tokens.update(due=F("due") - 600)
     ailing = probe.read("health/", 503)
     assert (ailing["ok"], ailing["oldest_overdue_seconds"] >= 600) == (False, True)

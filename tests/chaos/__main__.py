@@ -22,6 +22,7 @@ def main():
     parser.add_argument("--seed", type=int, default=1, help="chooses the faults and their order (default: 1)")
     parser.add_argument("--flows", type=int, help="how many flows to run on each database")
     parser.add_argument("--only", choices=SIZES, help="run on this database alone")
+    parser.add_argument("--pgbouncer", action="store_true", help="connect the workers to PostgreSQL through PgBouncer")
     parser.add_argument("--keep", action="store_true", help="keep the workers' log and trace, as a failed run does")
     options = parser.parse_args()
     if options.flows is not None and options.flows < 1:
@@ -63,7 +64,8 @@ def run_on(database, options):
 
         short, long = SIZES[database]
         flows = options.flows or (short if options.short else long)
-        return run(Path(folder), server, flows=flows, seed=options.seed, short=options.short, keep=options.keep)
+        how = {"seed": options.seed, "short": options.short, "keep": options.keep, "pooled": options.pgbouncer}
+        return run(Path(folder), server, flows=flows, **how)
 
 
 if __name__ == "__main__":

@@ -16,11 +16,12 @@ from django.db import connection
 from tests.chaos import scenes, workload
 from tests.chaos.audit import Audit
 from tests.chaos.storm import Storm
+from tests.setups.programs import database, pgbouncer
 from tests.worker.site import Site
 from tests.worker.troubles import delegates
 
 
-def run(folder, server, *, flows, seed, short, keep):
+def run(folder, server, *, flows, seed, short, keep, pooled):
     """Returns the exit status."""
     settings.TRACE = str(folder)
     if not server:
@@ -29,10 +30,10 @@ def run(folder, server, *, flows, seed, short, keep):
     logging.getLogger("django-q").disabled = True
     delegates.register()
     call_command("migrate", verbosity=0)
-    database = _database()
+    title = _database() + (", through PgBouncer" if server and pooled else "")
     began, figures, findings = time.monotonic(), {}, []
     try:
-        for part in _parts(server, flows, random.Random(seed), short, findings):
+        for part in _parts(server, flows, random.Random(seed), short, findings, pooled):
             print(
                 f"{connection.display_name}, {time.monotonic() - began:.0f} s: {part.__doc__}",
                 file=sys.stderr,
@@ -42,7 +43,7 @@ def run(folder, server, *, flows, seed, short, keep):
                 figures |= part(site)
     except Exception:
         findings.append(f"{part.__doc__}\n{traceback.format_exc()}")
-    print(f"\n| {database} | |\n| --- | --- |")
+    print(f"\n| {title} | |\n| --- | --- |")
     for name, value in figures.items():
         print(f"| {name} | {value} |")
     print(f"\n{'FAILED' if findings else 'Passed'} in {time.monotonic() - began:.0f} s.\n", *findings[:20], sep="\n")
@@ -52,11 +53,15 @@ def run(folder, server, *, flows, seed, short, keep):
     return 1 if findings else 0
 
 
-def _parts(server, flows, chance, short, findings):
+def _parts(server, flows, chance, short, findings, pooled):
     def storm(site):
         """Flows run under random faults."""
         workload.publish_process()
-        return Storm(site, server, chance, flows).blow()
+        settings = {}
+        if server and pooled:
+            port = site.enter_context(pgbouncer(site.log, server_connections=12))
+            settings = {"DATABASES": {"default": database(HOST="127.0.0.1", PORT=port)}}
+        return Storm(site, server, chance, flows, settings).blow()
 
     def audit(site):
         """The audit."""
@@ -68,7 +73,7 @@ def _parts(server, flows, chance, short, findings):
     if server:
         yield scenes.wedged_cluster
     if server and not short:
-        yield from (scenes.retries_on_time, scenes.killed_worker, scenes.killed_cluster, scenes.distant_timer)
+        yield from (scenes.retries_on_time, scenes.killed_worker, scenes.killed_cluster, scenes.killed_busy_worker)
 
 
 def _database():

@@ -4,33 +4,36 @@ import signal
 import time
 from itertools import pairwise
 
-from django_q.models import OrmQ, Schedule
+from django_q.models import OrmQ
+from django_q.tasks import async_task
 
-from flows.models import Place
 from tests.servers import kill_group
-from tests.support import fresh, publish, wait_until
-from tests.worker.support import publish_call, start, wait_for, wait_for_call, wait_for_end, wait_for_idle, writes
+from tests.worker.support import (
+    outcomes,
+    publish_call,
+    start,
+    wait_for,
+    wait_for_call,
+    wait_for_end,
+    writes,
+)
 from tests.worker.troubles import trace
 
 RESUMES_WITHIN = 45
-TIMER_SECONDS = 100
 
 
 def wedged_cluster(site):
-    """A wedged cluster fails the liveness check, and a restart mends it."""
+    """Flows go on in a wedged cluster, which fails the liveness check."""
     publish_call()
-    (cluster,) = _idle_clusters(site, 1)
-    # One of them holds the lock on django-q2's internal queue, and takes it to the grave.
-    for worker in site.workers(cluster):
-        site.signal(cluster, worker, signal.SIGKILL)
-    (invoice,) = start("")
-    wait_for(lambda: not site.is_healthy(OVERDUE_AFTER="PT2S"))
-    assert fresh(invoice).status == "draft" and cluster.poll() is None, "the cluster was not wedged"
-    kill_group(cluster)
-    site.cluster()
-    wait_for_end(invoice)
-    assert site.is_healthy(OVERDUE_AFTER="PT2S"), "the check still fails after the restart"
-    return {"A wedged cluster": "failed the liveness check; a restart mended it"}
+    _idle_clusters(site, 1)
+    async_task("tests.worker.troubles.delegates.wedge", ack_failure=True)
+    wait_for(lambda: trace.read("wedges"))
+    began = time.monotonic()
+    wait_for_end(*start(""))
+    seconds = time.monotonic() - began
+    assert seconds <= RESUMES_WITHIN, f"it took {seconds:.0f} s"
+    wait_for(lambda: not site.is_healthy())
+    return {"A flow in a wedged cluster ended after": f"{seconds:.1f} s, and the liveness check failed"}
 
 
 def retries_on_time(site):
@@ -58,31 +61,27 @@ def killed_cluster(site):
     return {"A killed cluster's step resumed in another after": f"{seconds:.1f} s"}
 
 
-def distant_timer(site):
-    """The sweep fires a timer that is too far off for a shift to watch, though its Schedule had been deleted."""
-    publish("first: delegate: act", f"rest wait: after: PT{TIMER_SECONDS}S", "second: delegate: act")
-    _idle_clusters(site, 1)
-    Schedule.objects.all().delete()
-    (invoice,) = start("")
-    first = wait_for_call(invoice)
-    wait_for_idle()
-    assert time.time() < first.at + TIMER_SECONDS - 90, "a shift kept watch"
-    (second,) = wait_until(lambda: trace.read("calls", record=invoice.pk, step="second"), 3 * TIMER_SECONDS)
-    late = second.at - first.at - TIMER_SECONDS
-    assert late >= 0, f"the timer was {-late} s early"
-    return {f"A {TIMER_SECONDS} s timer, found by the sweep, late by": f"{late * 1000:.0f} ms"}
+def killed_busy_worker(site):
+    """Every call of a worker that is killed with hundreds under way is made again, and none is charged."""
+    publish_call(delegate="call_then_write")
+    cluster = site.cluster(flows={"CONCURRENCY": 540}, q={"workers": 1})
+    before, invoices = len(trace.read("calls")), start(*["hold"] * 400)
+    wait_for(lambda: len(trace.read("calls")) == before + 400)
+    site.signal(cluster, site.workers(cluster)[0], signal.SIGKILL)
+    began = time.monotonic()
+    trace.flag("release").touch()
+    wait_for_end(*invoices)
+    seconds = time.monotonic() - began
+    assert outcomes(invoices) == [("sent", None, 2, 1)] * 400 and seconds <= 60, f"it took {seconds:.0f} s"
+    return {"A killed worker's 400 calls were done after": f"{seconds:.1f} s"}
 
 
 def _idle_clusters(site, count):
     # What the clusters of an earlier scene left when they were killed.
-    Place.objects.all().delete()
     OrmQ.objects.all().delete()
     clusters = [site.cluster() for _ in range(count)]
     for cluster in clusters:
         site.workers(cluster, at_least=2)
-    wait_for(lambda: any(trace.read("tasks", cluster=cluster.pid) for cluster in clusters))
-    wait_for_idle()
-    wait_for(lambda: not OrmQ.objects.exists())
     return clusters
 
 

@@ -26,16 +26,16 @@ STANDSTILL = 120
 #: Faults go on while more flows than this are unfinished.
 MUCH = 400
 
-#: How the two clusters differ: one delivers its messages twice, and on PostgreSQL their clocks are 4 s apart.
-CLUSTERS = ({"broker_class": "tests.worker.troubles.brokers.Stuttering"}, {})
+#: There is a qcluster that delivers its messages twice, and a `flows work`. On PostgreSQL their clocks are 4 s apart.
+STUTTERING = {"broker_class": "tests.worker.troubles.brokers.Stuttering"}
 CLOCKS = (2, -2)
 
 
 class Storm:
-    def __init__(self, site, server, chance, flows):
+    def __init__(self, site, server, chance, flows, settings):
         self.site, self.server, self.chance, self.flows = site, server, chance, flows
-        self.counts = Counter()
-        self.clusters = [self._start_cluster(index) for index in range(2 if server else 1)]
+        self.settings, self.counts = settings, Counter()
+        self.clusters = [self._start_cluster(index) for index in range(2)]
         self.saver = self._start_saver()
         self.probes_at = time.monotonic() + PROBE_GRACE
         self.progress, self.moved_at = None, time.monotonic()
@@ -118,13 +118,16 @@ class Storm:
         return self.flows - ProcessInstance.objects.exclude(state="running").count() > MUCH
 
     def _wait_for_a_call(self):
-        """So that a fault hits work, not a cluster that is still starting. None comes if the clusters are wedged."""
+        """So that a fault hits work, not a cluster that is still starting."""
         written, gives_up = _latest_write(), time.monotonic() + 4
         while _latest_write() == written and time.monotonic() < gives_up:
             time.sleep(0.1)
 
     def _supervise(self):
-        """All that a supervisor does: restart the clusters when the liveness check fails."""
+        """All that a supervisor does: restart what has died, and everything when the liveness check fails."""
+        for index, cluster in enumerate(self.clusters):
+            if cluster.poll() is not None:
+                self._restart(index)
         now = time.monotonic()
         if now < self.probes_at:
             return
@@ -141,17 +144,24 @@ class Storm:
         self.probes_at = time.monotonic() + (PROBE_EVERY if is_healthy else PROBE_GRACE)
 
     def _any_worker(self):
-        cluster = self.chance.choice(self.clusters)
-        workers = self.site.workers(cluster, at_least=1)
+        index = self.chance.randrange(len(self.clusters))
+        cluster, workers = wait_for(lambda: self._living(index))
         return cluster, workers[int(self.chance.random() * len(workers))]
+
+    def _living(self, index):
+        """`flows work` is its own worker, so a call may kill it at any time."""
+        if self.clusters[index].poll() is not None:
+            self._restart(index)
+        workers = self.site.workers(self.clusters[index])
+        return workers and (self.clusters[index], workers)
 
     def _restart(self, index):
         kill_group(self.clusters[index])
         self.clusters[index] = self._start_cluster(index)
 
     def _start_cluster(self, index):
-        ahead = CLOCKS[index] if self.server else 0
-        return self.site.cluster(flows={"LEASE": f"PT{LEASE}S"}, q=CLUSTERS[index], CLOCK_AHEAD=ahead)
+        common = self.settings | {"flows": {"LEASE": f"PT{LEASE}S"}, "CLOCK_AHEAD": CLOCKS[index] if self.server else 0}
+        return self.site.work(**common) if index else self.site.cluster(q=STUTTERING, **common)
 
     def _start_saver(self):
         per_second = min(max(self.flows // 12, 1), 80)

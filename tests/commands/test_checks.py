@@ -51,7 +51,6 @@ def test_a_missing_app(settings, app):
         (None, "E002"),
         ({"timeout": 60}, "chooses no broker"),
         ({"orm": "queue"}, "'queue', which is not a database"),
-        ({"orm": "default", "scheduler": False}, "E004"),
         ({"orm": "default", "sync": True}, "W001"),
     ],
 )
@@ -116,7 +115,7 @@ def test_a_record_on_another_database(settings):
         (None, "FLOWS cannot be None"),
         ({"TIMELIMIT": "PT1M"}, 'Did you mean "TIME_LIMIT"?'),
         ({"keep": "P1D"}, 'Did you mean "KEEP"?'),
-        ({7: 1}, "Its keys are TIME_LIMIT"),
+        ({7: 1}, "Its keys are CLUSTER"),
         *(({"LEASE": bad}, 'FLOWS["LEASE"]') for bad in (30, "30s", "", "PT0S", "-PT1S", [], None, "P99999999999D")),
         ({"KEEP": timedelta(days=-1)}, "None, or a duration"),
         ({"STEP_LIMIT": True}, "a whole number, 1 or more"),
@@ -208,3 +207,20 @@ def test_the_docs_cover_every_setting_check_and_subcommand():
     names = [*conf.DEFAULTS, *conf.BREAKER_DEFAULTS, *re.findall(r'id="(flows\.\w+)"', source)]
     assert [name for name in names if f"`{name}`" not in (ROOT / "docs/settings.md").read_text()] == []
     assert [name for name in SUBCOMMANDS if f"`{name}" not in (ROOT / "docs/commands.md").read_text()] == []
+
+
+@pytest.mark.parametrize(
+    ("given", "words"),
+    [
+        ({"CONCURRENCY": 0}, "1 or more"),
+        ({"CONNECTIONS": 3}, "4 or more"),
+        ({"CLUSTER": "reports"}, "the name of a cluster in Q_CLUSTER (default)"),
+        ({"CALL_CONTEXT": "billing.tenant"}, "a list of dotted paths"),
+        ({"CALL_CONTEXT": ["billing.tenant"]}, "No module named"),
+        ({"CALL_CONTEXT": ["os.getpid"]}, "too many positional arguments"),
+    ],
+)
+def test_a_mistaken_worker_setting(settings, given, words):
+    settings.FLOWS = given
+    (found,) = checks.run_checks(tags=["flows_setup"])
+    assert (found.id, words in found.hint) == ("flows.E009", True)

@@ -37,6 +37,7 @@ def _role(db):
         (f"UPDATE ON shop_invoice FROM {ROLE}", ['lacks UPDATE on TABLE "shop_invoice"']),
         (f"INSERT ON django_q_ormq FROM {ROLE}", ['lacks INSERT on TABLE "django_q_ormq"']),
     ],
+    ids=["functions", "schema", "our tables", "the record's table", "the broker's table"],
 )
 def test_a_missing_privilege_fails_the_check_and_its_hint_mends_it(revoked, words):
     as_owner(f"REVOKE {revoked}")

@@ -12,6 +12,7 @@ from django.db.models import F
 import flows
 from errorcodes import Code
 from flows.models import Breaker, Heartbeat, Incident, ProcessInstance, Token
+from flows.models.workers import Beat
 from flows.testing import advance
 from tests.shop.models import Invoice
 from tests.support import fresh, publish, raises
@@ -113,7 +114,7 @@ def test_health_fails_while_work_is_overdue(invoice, run):
     Token.objects.update(due=F("due") - 600)
     assert "Work is overdue by 0:10:" in run.refused("health")
     assert "Work is overdue" in run("status")
-    Heartbeat.beat()
+    Heartbeat.beat(Beat.WORKER)
     assert "busy with a backlog" in run("health")
     advance()
     assert run("health").startswith("Healthy")

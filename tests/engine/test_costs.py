@@ -10,10 +10,9 @@ from django.test.utils import CaptureQueriesContext
 import flows
 from errorcodes import EngineError
 from flows.db import clock
-from flows.engine.advance import advance
 from flows.models import Message, Token
 from tests.shop.models import Invoice, Tenant
-from tests.support import postgres_only, publish
+from tests.support import one_batch, postgres_only, publish
 
 pytestmark = pytest.mark.django_db
 
@@ -58,21 +57,21 @@ def test_a_start_is_one_statement_and_still_sees_a_new_version(invoice):
 
 @postgres_only
 @pytest.mark.parametrize("amount", [1, 100])
-def test_a_batch_of_any_size_is_six_statements(amount):
+def test_a_batch_of_any_size_is_six_statements_after_its_look(amount):
     publish(*FLOW)
     start(1)
-    advance(1)
+    one_batch(1)
     start(amount)
     with statements() as made:
-        assert len(advance(amount).claims) == amount
-    assert len(made) == 6
+        assert len(one_batch(amount).claims) == amount
+    assert len(made) == 1 + 6
 
 
 def test_an_idle_batch_is_one_statement_beside_messages_that_rest():
     flows.send("settled", "nobody")
-    advance(1)
+    one_batch(1)
     with statements() as made:
-        assert advance(1).instances == 0
+        assert one_batch(1).moved == 0
     assert len(made) == 1
 
 
@@ -80,7 +79,7 @@ def test_an_idle_batch_is_one_statement_beside_messages_that_rest():
 def test_messages_cost_the_same_statements_in_any_number_and_read_no_table_whole():
     publish("settled wait: message: settled")
     start(3000)
-    while advance(1000).instances:
+    while one_batch(1000).moved:
         pass
     keys, counts = iter(Invoice.objects.values_list("pk", flat=True)), []
     Message.objects.bulk_create(Message(name="other", address=str(n), sent=0) for n in range(3000))
@@ -91,7 +90,7 @@ def test_messages_cost_the_same_statements_in_any_number_and_read_no_table_whole
                 for _ in range(amount):
                     flows.send("settled", next(keys))
             with statements() as made:
-                assert (advance(20).instances, advance(20).instances) == (amount, amount)
+                assert (one_batch(20).moved, one_batch(20).moved) == (amount, amount)
             counts.append((len(sending) / amount, len(made)))
             for sql in made:
                 cursor.execute(f"EXPLAIN {sql}")
@@ -104,22 +103,23 @@ def test_messages_cost_the_same_statements_in_any_number_and_read_no_table_whole
 def test_a_round_reads_no_table_whole_and_sorts_no_backlog(statistics):
     publish(*FLOW)
     start(5000)
-    Token.objects.update(due=clock.now() + 86400)
+    Token.objects.update(due=clock.now() + 86400, queue="")
     with connection.cursor() as cursor:
         cursor.execute("ANALYZE flows_token, flows_processinstance")
         start(5000)
         if statistics == "fresh":
             cursor.execute("ANALYZE flows_token, flows_processinstance")
         with statements() as made:
-            advance(8, [advance(1).claims[0].instance.pk])
+            Token.objects.filter(pk=one_batch(1).claims[0].token.pk).update(due=0)
+            one_batch(8)
         plans = {}
         for sql in made:
             if "flows_token" in sql:
                 cursor.execute(f"EXPLAIN {sql}")
                 plans[sql] = "\n".join(line for (line,) in cursor.fetchall())
     claims = [plan for sql, plan in plans.items() if "ORDER BY token.due" in sql]
-    assert len(claims) == 2
-    assert all("Index Scan using flows_token_due" in plan and "Sort" not in plan for plan in claims)
+    assert len(claims) == 3
+    assert all(re.search("Index Scan using flows_token_(due|queue)", plan) and "Sort" not in plan for plan in claims)
     assert not [
         plan for plan in plans.values() if "Seq Scan on flows_token" in plan or "Seq Scan on flows_processi" in plan
     ]

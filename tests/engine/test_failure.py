@@ -349,3 +349,15 @@ def test_a_task_groups_error_is_the_cause(invoice):
 def test_a_generator_is_no_delegate():
     with pytest.raises(ImproperlyConfigured, match="has a `yield`"):
         flows.delegate(lambda step: (yield))
+
+
+def test_a_secret_that_an_error_quotes_only_in_part_is_masked(invoice, delegate):
+    secret = "".join(f"{n:x}k" for n in range(100))
+    delegate("parse", lambda step: int(step.vars["key"]))
+    head = "record: Invoice\nvars: [{name: key, clearAfter: parse}]"
+    publish("parse: delegate: parse, uses: [key], onError: end", head=head)
+    instance = flows.start("Flow", invoice, {"key": secret})
+    advance()
+    incident = instance.incidents.get()
+    assert incident.message.startswith("ValueError: invalid literal for int() with base 10: '********")
+    assert secret[50:66] not in incident.message + incident.traceback + instance.history.get().message

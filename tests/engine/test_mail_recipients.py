@@ -8,6 +8,7 @@ from django.core.mail.backends import locmem
 from django.db.models.signals import post_save
 
 import flows
+from flows.engine.calls import claims
 from flows.models import Incident, ProcessInstance
 from flows.notify.transport import Transport
 from flows.testing import advance
@@ -110,7 +111,7 @@ def test_a_worker_that_dies_before_its_report_has_not_mailed_in_vain(invoice, se
 
     server.replies = replies
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Transport, "close", die)
+        patch.setattr(claims, "report", die)
         run(invoice, TELL)
     advance(HOUR)
     assert envelopes(server) == expected

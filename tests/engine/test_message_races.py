@@ -5,11 +5,10 @@ from django.db import transaction
 
 import flows
 from flows.db import claim_queries, clock
-from flows.engine.advance import advance as advance_batch
 from flows.models import Message, ProcessInstance
 from flows.testing import advance
 from tests.shop.models import Invoice, Order
-from tests.support import elsewhere, fresh, postgres_only, publish, race, wait_until
+from tests.support import elsewhere, fresh, one_batch, postgres_only, publish, race, wait_until
 
 pytestmark = [postgres_only, pytest.mark.django_db(transaction=True)]
 
@@ -27,7 +26,7 @@ def settle():
 
     def is_idle():
         advance()
-        due = claim_queries.earliest_due()
+        due = claim_queries.queue_status().first_due
         return due is None or due > clock.now() + 3
 
     wait_until(is_idle)
@@ -41,7 +40,7 @@ def test_a_message_that_is_delivered_while_its_wait_is_being_reached_is_not_lost
     publish(WAIT, head=HEAD)
     instance = start()
     with transaction.atomic():
-        advance_batch(10)
+        one_batch(10)
         elsewhere(lambda: (flows.send("settled", "A"), advance()))
         assert Message.objects.get().due is None
     advance()
@@ -62,7 +61,7 @@ def test_a_wait_that_looks_while_another_worker_is_resting_its_message_looks_aga
     publish(WAIT, head=HEAD)
     flows.send("settled", "A")
     with transaction.atomic():
-        advance_batch(10)
+        one_batch(10)
         instance = elsewhere(start)
         elsewhere(advance)
     settle()
@@ -96,7 +95,7 @@ def test_of_two_waits_for_one_message_one_takes_it():
     for number in range(ROUNDS):
         start(number), start(number)
         flows.send("settled", number, number)
-        assert race(*[lambda: [advance_batch(1) for _ in range(4)] and None] * 2) == [None, None]
+        assert race(*[lambda: [one_batch(1) for _ in range(4)] and None] * 2) == [None, None]
     settle()
     assert sorted(instance.vars["payment"] for instance in completed()) == list(range(ROUNDS))
 

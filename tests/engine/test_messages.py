@@ -9,12 +9,11 @@ from django.db.models import F
 
 import flows
 from errorcodes import Code, EngineError
-from flows.engine.advance import advance as advance_batch
 from flows.models import Incident, Message, ProcessInstance, Token
 from flows.operations import health, messages
 from flows.testing import advance, assert_path, path_of
 from tests.shop.models import Invoice
-from tests.support import fresh, publish
+from tests.support import fresh, one_batch, publish
 
 pytestmark = pytest.mark.django_db
 
@@ -95,7 +94,7 @@ def test_a_message_whose_wait_is_cancelled_goes_to_the_next():
     publish(SETTLED, head=HEAD)
     first, second = start(), start()
     flows.send("settled", "p1")
-    advance_batch(10)
+    one_batch(10)
     flows.cancel(first)
     advance(timedelta(seconds=6))
     assert (fresh(first).state, fresh(second).state) == ("cancelled", "completed")

@@ -21,6 +21,34 @@ from tests.support import fresh, publish, receiving
 pytestmark = pytest.mark.django_db
 
 
+def test_a_very_large_value_is_read_only_by_whoever_needs_it(delegate):
+    seen = {}
+
+    def look(step):
+        seen[step.record.number] = "note" in step.record.get_deferred_fields(), len(step.record.note)
+
+    delegate("look", look)
+    publish("issue: setField: status, value: issued", "look:")
+    for number, size in (("small", 1000), ("large", 1_000_000)):
+        flows.start("Flow", Invoice.objects.create(number=number, note="x" * size))
+    advance()
+    assert seen == {"small": (False, 1000), "large": (True, 1_000_000)}
+
+
+def test_a_receiver_may_change_a_very_large_value():
+    def shorten(instance, **kwargs):
+        instance.note = instance.note[:5]
+
+    publish("issue: setField: status, value: issued")
+    flows.start("Flow", Invoice.objects.create(note="x" * 1_000_000))
+    pre_save.connect(shorten, sender=Invoice)
+    try:
+        advance()
+    finally:
+        pre_save.disconnect(shorten, sender=Invoice)
+    assert Invoice.objects.values_list("status", "note").get() == ("issued", "xxxxx")
+
+
 def test_a_soft_delete_in_a_mixin_stays_soft():
     ArchivedDocument.objects.create().delete()
     assert Document.objects.get().status == "archived"

@@ -1,4 +1,4 @@
-"""Calls that follow each other share trips to the database, and nothing else."""
+"""Each call has a transaction of its own, here on the ordinary connection that `flows.testing` uses."""
 
 import random
 from datetime import timedelta
@@ -91,10 +91,14 @@ def test_a_commit_callback_runs_once_between_the_calls_and_in_no_transaction(del
 
 
 def test_each_call_has_its_own_bounds_and_one_that_is_not_atomic_has_no_transaction(delegate):
-    seen = []
+    seen = {}
 
     def look(step):
-        seen.append((connection.in_atomic_block, ask("SHOW statement_timeout"), ask("SHOW work_mem") == "77kB"))
+        seen[step.instance.pk] = (
+            connection.in_atomic_block,
+            ask("SHOW statement_timeout"),
+            ask("SHOW work_mem") == "77kB",
+        )
         if connection.in_atomic_block:
             ask("SELECT set_config('work_mem', '77kB', true)")
 
@@ -106,7 +110,7 @@ def test_each_call_has_its_own_bounds_and_one_that_is_not_atomic_has_no_transact
     start("Short", "Short", "Long", "Long", "Outside", "Long")
     advance()
     short, long = (True, "10s", False), (True, "20s", False)
-    assert seen == [short, short, long, long, (False, "0", False), long]
+    assert [seen[pk] for pk in sorted(seen)] == [short, short, long, long, (False, "0", False), long]
 
 
 def test_a_breaker_that_opens_between_two_calls_holds_the_second_for_good(delegate):

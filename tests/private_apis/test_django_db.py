@@ -53,7 +53,7 @@ def test_features_tell_our_two_databases_apart():
 
 
 def test_run_on_commit_is_empty_until_a_callback_waits():
-    """flows/db/uncommitted.py"""
+    """flows/engine/attempts/attempt.py"""
     assert not connection.run_on_commit
     transaction.on_commit(print)
     assert connection.run_on_commit.pop()

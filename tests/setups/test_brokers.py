@@ -4,6 +4,7 @@ import pytest
 import redis
 from django_q.models import OrmQ
 
+from flows.models import Heartbeat
 from tests.servers import free_port
 from tests.setups.programs import cluster, redis_server, web
 from tests.setups.workload import PATIENCE, audit, order, publish_billing
@@ -30,6 +31,8 @@ def test_redis_is_down_at_first_and_emptied_mid_run(log):
     with web(log, **settings) as client:
         order(client, range(1))
         with redis_server(log, address["port"]), cluster(log, **settings), redis.Redis(**address) as broker:
+            # The message that failed would keep the next from being sent for ten seconds.
+            Heartbeat.objects.all().delete()
             order(client, range(1, 12))
             wait_until(LedgerEntry.objects.exists, PATIENCE)
             broker.flushall()

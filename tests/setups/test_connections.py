@@ -32,7 +32,7 @@ def test_djangos_pool_with_workers_that_are_recycled(log):
     publish_billing(seconds=0.02)
     settings = {
         "DATABASES": {"default": database(OPTIONS={"pool": {"min_size": 2, "max_size": 4}})},
-        "Q_CLUSTER": own_settings.Q_CLUSTER | {"recycle": 1},
+        "Q_CLUSTER": own_settings.Q_CLUSTER | {"max_rss": 1},
     }
     with cluster(log, **settings), web(log, **settings) as client:
 

@@ -18,17 +18,23 @@ class Site(ExitStack):
     def log(self):
         return Path(settings.TRACE, "site.log")
 
-    def command(self, *arguments, flows=None, q=None, **others):
+    def command(self, *arguments, flows=None, q=None, environment=None, **others):
         own = {
             "INSTALLED_APPS": [*settings.INSTALLED_APPS, "tests.worker.troubles"],
             "TRACE": settings.TRACE,
             "FLOWS": settings.FLOWS | (flows or {}),
             "Q_CLUSTER": settings.Q_CLUSTER | (q or {}),
         }
-        return self.enter_context(servers.command(self.log, *arguments, **own | others))
+        return self.enter_context(servers.command(self.log, *arguments, environment=environment, **own | others))
 
     def cluster(self, **options):
         return self.command("qcluster", "--skip-checks", **options)
+
+    def work(self, flows=None, **others):
+        """`manage.py flows work`, on a site that has no django-q2."""
+        installed = [app for app in (*settings.INSTALLED_APPS, "tests.worker.troubles") if app != "django_q"]
+        own = {"INSTALLED_APPS": installed, "Q_CLUSTER": None}
+        return self.command("flows", "work", flows={"CLUSTER": None} | (flows or {}), **own | others)
 
     def is_healthy(self, **flows):
         """The liveness check, as a supervisor runs it."""

@@ -3,12 +3,11 @@
 import signal
 from textwrap import dedent
 
-import pytest
 from django.conf import settings
 
 import flows
 from errorcodes import Code
-from flows.models import Incident, ProcessInstance
+from flows.models import HistoryEntry, Incident, ProcessInstance
 from tests.servers import kill_group
 from tests.shop.models import Invoice
 from tests.support import fresh, postgres_only, publish
@@ -17,6 +16,7 @@ from tests.worker.support import (
     SHORT_LEASE,
     history,
     on_one_database,
+    outcomes,
     publish_call,
     start,
     wait_for,
@@ -30,11 +30,11 @@ from tests.worker.troubles import trace
 def test_a_site_killed_inside_a_save_leaves_neither_the_record_nor_its_instance(site):
     publish("call: delegate: act", head="trigger: {onCreate: Invoice}")
     script = dedent("""
-        from django.db.models.signals import post_save
+        from flows.signals import work_due
         from tests.shop.models import Invoice
         from tests.worker.troubles.delegates import die
         Invoice.objects.create(number="whole")
-        post_save.connect(lambda **kwargs: die(), sender=Invoice, weak=False)
+        work_due.connect(lambda **kwargs: die(), weak=False)
         Invoice.objects.create(number="cut off")
     """)
     assert site.command("shell", "--no-imports", "-c", script).wait(PATIENCE) == -signal.SIGKILL
@@ -68,8 +68,6 @@ def test_a_worker_stopped_past_its_lease_commits_nothing_when_it_resumes(site):
     (invoice,) = start("hold once")
     cluster = site.cluster(flows=SHORT_LEASE)
     first = wait_for_call(invoice)
-    # By then another shift keeps watch.
-    wait_for(lambda: any(task.at > first.at for task in trace.read("tasks")))
     site.signal(cluster, first.pid, signal.SIGSTOP)
     wait_for_end()
     before = history(invoice)
@@ -78,21 +76,6 @@ def test_a_worker_stopped_past_its_lease_commits_nothing_when_it_resumes(site):
     site.signal(cluster, first.pid, signal.SIGCONT)
     wait_for(lambda: "no longer waits for this attempt" in site.log.read_text())
     assert (writes(invoice), history(invoice), fresh(invoice).status) == ([first.key], before, "sent")
-
-
-@postgres_only
-def test_sigterm_lets_the_call_end_and_costs_no_attempt(site):
-    publish_call()
-    (invoice,) = start("hold")
-    cluster = site.cluster()
-    call = wait_for_call(invoice)
-    cluster.send_signal(signal.SIGTERM)
-    wait_for(lambda: "stopped pushing tasks" in site.log.read_text())
-    trace.flag("release").touch()
-    wait_for(lambda: "has stopped" in site.log.read_text())
-    assert history(invoice)[-2:] == [("call", "succeeded", 1), ("sent", "passed", None)]
-    assert writes(invoice) == [call.key]
-    assert len(trace.read("calls")) == 1
 
 
 @on_one_database
@@ -121,35 +104,38 @@ def test_a_gate_that_kills_its_worker_every_time_ends_in_an_incident_and_its_nei
     assert fresh(invoices[2]).status == "rejected"
 
 
-@pytest.mark.parametrize(
-    ("deeds", "limit", "lease", "code", "calls"),
-    [
-        # The first death may have been any claim's fault. The next three count.
-        pytest.param(["die"], "PT1M", "PT0.5S", Code.WORKER_LOST, 4, marks=postgres_only, id="dies"),
-        pytest.param(["hang", "hang in a query"], "PT1.5S", "PT30S", Code.TIME_LIMIT, 1, id="hangs"),
-    ],
-)
-def test_a_call_that_never_returns_ends_on_its_error_route_and_its_neighbours_finish(
-    site, deeds, limit, lease, code, calls
-):
-    publish_call(f"timeLimit: {limit}")
-    invoices = start("", "", *deeds, "", "")
-    site.cluster(flows={"LEASE": lease}, q={"workers": 1})
+@postgres_only
+def test_a_call_that_kills_its_worker_ends_on_its_error_route_and_no_neighbour_is_charged(site):
+    publish_call(delegate="call_then_write")
+    first, killer, *others = start("dawdle", "die", "dawdle", "dawdle", "", "")
+    site.cluster(flows={"LEASE": "PT0.5S"}, q={"workers": 1})
     wait_for_end()
-    for invoice in map(fresh, invoices):
-        made = len(trace.read("calls", record=invoice.pk))
-        outcome = invoice.status, invoice.failure_code, made, len(writes(invoice))
-        assert outcome == (("failed", code, calls, 0) if invoice.reference else ("sent", None, 1, 1))
+    assert (fresh(killer).status, fresh(killer).failure_code, writes(killer)) == ("failed", Code.WORKER_LOST, [])
+    assert [(fresh(invoice).status, len(writes(invoice))) for invoice in (first, *others)] == [("sent", 1)] * 5
+    assert HistoryEntry.objects.filter(kind="failed").values("instance").distinct().count() == 1
 
 
-def test_a_call_that_swallows_its_time_limit_loses_its_worker(site):
-    publish_call("timeLimit: PT0.5S")
-    (invoice,) = start("hang deaf")
+def test_the_calls_of_a_killed_worker_all_run_again_together_and_none_is_charged(site):
+    publish_call(delegate="call_then_write")
+    invoices = start(*["hold"] * 400)
+    cluster = site.cluster(flows={"LEASE": "PT3S", "CONCURRENCY": 540}, q={"workers": 1})
+    wait_for(lambda: len(trace.read("calls")) == 400)
+    site.signal(cluster, trace.read("calls")[0].pid, signal.SIGKILL)
+    wait_for(lambda: len(trace.read("calls")) == 800)
+    trace.flag("release").touch()
+    wait_for_end()
+    assert outcomes(invoices) == [("sent", None, 2, 1)] * 400
+    assert not HistoryEntry.objects.filter(kind="failed").exists()
+
+
+@on_one_database
+def test_a_call_that_keeps_the_gil_loses_its_worker(site):
+    publish_call()
+    (invoice,) = start("keep the GIL once")
     site.cluster(flows=SHORT_LEASE, q={"workers": 1})
-    wait_for(lambda: len(trace.read("calls")) > 1)
-    assert "in hang_deaf" in site.log.read_text()
-    assert ("call", "noted", None) in history(invoice)
-    assert writes(invoice) == []
+    wait_for_end()
+    assert "in keep_the_gil_once" in site.log.read_text()
+    assert outcomes([invoice]) == [("sent", None, 2, 1)]
 
 
 @postgres_only

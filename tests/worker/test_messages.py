@@ -12,7 +12,6 @@ from flows.worker import wakeups
 from tests.shop.models import Invoice
 from tests.support import fresh, postgres_only, publish
 from tests.worker.support import (
-    history,
     on_one_database,
     publish_call,
     start,
@@ -22,8 +21,6 @@ from tests.worker.support import (
     writes,
 )
 from tests.worker.troubles import trace
-
-BROKERS = "tests.worker.troubles.brokers"
 
 
 @contextmanager
@@ -36,7 +33,7 @@ def broker_down():
             cursor.execute("ALTER TABLE mislaid RENAME TO django_q_ormq")
 
 
-def test_a_save_succeeds_while_the_broker_is_down_and_the_sweep_finds_its_work(site):
+def test_a_save_succeeds_while_the_broker_is_down_and_the_workers_find_its_work(site):
     publish("sent: setField: status, value: sent", head="trigger: {onCreate: Invoice}")
     Schedule.objects.all().delete()
     with broker_down():
@@ -49,12 +46,12 @@ def test_a_save_succeeds_while_the_broker_is_down_and_the_sweep_finds_its_work(s
 
     with wakeups.muted():
         second = Invoice.objects.create()
+    wait_for_end()
     # The cluster itself would not look at its schedules for 30 s.
     scheduler()
-    wait_for_end()
     wait_for(lambda: trace.read("tasks", function="flows.worker.sweep.run"))
     assert (fresh(first).status, fresh(second).status) == ("sent", "sent")
-    assert Schedule.objects.earliest("pk").next_run <= timezone.now()
+    wait_for(lambda: Schedule.objects.get().next_run <= timezone.now())
 
 
 @postgres_only
@@ -67,32 +64,14 @@ def test_a_lost_message_does_not_end_the_watch_for_a_timer(site):
     assert fresh(invoice).status == "sent"
 
 
-@postgres_only
-def test_a_broker_that_refuses_a_shifts_messages_costs_it_no_claim(site):
-    publish_call()
-    site.workers(site.cluster(q={"broker_class": f"{BROKERS}.Refusing", "workers": 1}), at_least=1)
-    wait_for(lambda: trace.read("tasks"))
-    wait_for_idle()
-    trace.flag("broker-down").touch()
-    invoices = start(*[""] * 20)
-    wait_for(lambda: trace.read("refusals"))
-    trace.flag("broker-down").unlink()
-    scheduler()
-    wait_for_end()
-    assert {tuple(history(invoice)[-2:]) for invoice in invoices} == {
-        (("call", "succeeded", 1), ("sent", "passed", None))
-    }
-    assert not ProcessInstance.objects.filter(history__kind="noted").exists()
-
-
 @on_one_database
 def test_every_message_delivered_twice_repeats_no_call(site):
     publish_call()
     invoices = start(*[""] * 50)
-    site.cluster(q={"broker_class": f"{BROKERS}.Stuttering"})
+    OrmQ.objects.create(**OrmQ.objects.values("key", "payload", "lock").get())
+    site.cluster()
     wait_for_end()
     wait_for_idle()
-    messages = [task.arguments[0] for task in trace.read("tasks") if task.arguments]
-    assert len(set(messages)) < len(messages)
+    assert len(trace.read("tasks")) >= 2
     assert len(trace.read("calls")) == 50
     assert [len(writes(invoice)) for invoice in invoices] == [1] * 50

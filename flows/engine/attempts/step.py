@@ -17,7 +17,7 @@ from flows import signals
 from flows.db.primary import alias, atomic, connection, rows_of
 from flows.engine import cancelling
 from flows.engine.calls import claims
-from flows.engine.events import delivery
+from flows.engine.calls.current import check_thread, current_call
 from flows.engine.events.dispatching import dispatch
 from flows.exceptions import InvalidInput, MissingRow
 from flows.keys import key_of
@@ -53,6 +53,7 @@ class Step(Generic[Record]):
             raise InvalidInput(f"{self.instance.process} has no stored record to update.")
         if not values:
             return
+        check_thread(self.record)
         model = type(self.record)
         changes = {_column(model, name): value for name, value in values.items()}
         has_status = not {field.attname for field in changes}.isdisjoint(statuses.columns_of(model))
@@ -113,7 +114,7 @@ def check_save(record: Model, edits: Collection[str]) -> dict[str, Any]:
 
 def check_may_write_status(rows: Rows) -> None:
     """Lock the running delegate's record, and raise ClaimLost if its flow was aborted or its claim lost meanwhile."""
-    here = delivery.calling.get()
+    here = current_call.get()
     if here is None or (registration := here.claim.process.record) is None:
         return
     claim = here.claim

@@ -3,24 +3,22 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+from collections.abc import Collection
 from dataclasses import dataclass
 
-from django.db import DatabaseError
-from django.db.backends.base.base import BaseDatabaseWrapper
-from django.db.models import Model, QuerySet
+from django.db.models import Model
 
-from flows.db import clock, direct
-from flows.db.primary import execute
-from flows.db.routines import REPORT, is_claim_lost
+from flows.db import borrowing, bulk, clock, transactions
+from flows.db.pool import Use
+from flows.db.primary import atomic, execute
 from flows.engine.settings import Settings
-from flows.exceptions import ClaimLost
+from flows.exceptions import ClaimLost, TimeLimitExceeded
 from flows.language.graph import Call, Process
 from flows.models import ProcessInstance, Token
-from flows.state import REPORT_SQL, Report, TokenData
+from flows.state import Report, TokenData
 
 
-@dataclass(kw_only=True, slots=True)
+@dataclass(kw_only=True, slots=True, eq=False)
 class Claim:
     instance: ProcessInstance
     process: Process
@@ -34,41 +32,53 @@ class Claim:
     #: It goes through an open breaker: as its probe, or because it has waited long enough.
     is_probe: bool = False
     passes_breaker: bool = False
+    #: The worker is stopping, so a call that goes through rows should stop at the next.
+    should_stop: bool = False
+    #: In such a call, the next row has already passed its time limit, on a thread that was abandoned.
+    row_timeout: TimeLimitExceeded | None = None
 
 
-def report(database: BaseDatabaseWrapper, claim: Claim, outcome: Report, *, then: str = "") -> None:
-    """End the attempt. The next advance reads the outcome off the token, and writes the history in bulk.
+class Stopped(BaseException):
+    """A call has stopped early because its worker is stopping. Its claim is released, and no attempt is spent."""
 
-    `then` is a `Relay`'s ending, to send in the same trip.
-    """
-    now = clock.now()
-    values = now, json.dumps(outcome | {"at": now}), claim.token.pk, claim.token.claim
-    if then or (direct.is_idle(database) and not database.in_atomic_block):
-        try:
-            direct.call(database, REPORT.name, *values, then=then)
-        except DatabaseError as error:
-            if is_claim_lost(error):
-                raise lost(claim) from None
-            raise
-    elif not execute(REPORT_SQL, values):
+
+def report(claim: Claim, outcome: Report, *, is_last: bool = False) -> None:
+    """End the attempt. The next batch reads the outcome off the token, and writes the history in bulk."""
+    token, outcome = claim.token, outcome | {"at": clock.now()}
+    # With its first due time, the token is at the head of the queue: a flow under way goes before a backlog.
+    if not transactions.report(token.pk, token.claim, claim.was_due, outcome, is_last=is_last):
         raise lost(claim)
 
 
 def is_held(claim: Claim) -> bool:
-    return _held([claim]).exists()
+    return Token.objects.filter(pk=claim.token.pk, claim=claim.token.claim).exists()
 
 
-def renew(claim: Claim, data: TokenData | None = None) -> bool:
-    """Extend the lease, and replace the token's `data` if that is given. False if the claim is gone."""
-    due = clock.now() + claim.settings.lease_for(claim.time_limit)
+def save_progress(claim: Claim, data: TokenData) -> bool:
+    """Replace the token's `data`, so that a later attempt can go on from here. False if the claim is gone."""
     # A fan-out does this for every message, so it is spared the ORM.
-    renewal = "UPDATE flows_token SET due = %s, data = coalesce(%s, data) WHERE id = %s AND claim = %s"
-    return bool(execute(renewal, [due, None if data is None else json.dumps(data), claim.token.pk, claim.token.claim]))
+    saving = "UPDATE flows_token SET data = %s WHERE id = %s AND claim = %s"
+    with borrowing.used_as(Use.BRIEF):
+        is_saved = bool(execute(saving, [json.dumps(data), claim.token.pk, claim.token.claim]))
+    claim.token.data = data
+    return is_saved
 
 
-def _held(claims: Sequence[Claim]) -> QuerySet[Token]:
-    tokens = [claim.token for claim in claims]
-    return Token.objects.filter(pk__in=[token.pk for token in tokens], claim__in=[token.claim for token in tokens])
+def renew(claims: Collection[Claim]) -> None:
+    """Extend the leases that are a third gone, all together. A token that is locked is left for the next time."""
+    now = clock.now()
+    ending = [claim for claim in claims if (claim.token.due or 0) < now + claim.settings.lease * 2 / 3]
+    if not ending:
+        return
+    due = now + ending[0].settings.lease
+    ids, nonces = [claim.token.pk for claim in ending], [claim.token.claim for claim in ending]
+    held = Token.objects.filter(pk__in=bulk.among(ids), claim__in=nonces)
+    with atomic():
+        renewed = set(held.select_for_update(no_key=True, skip_locked=True).values_list("pk", flat=True))
+        Token.objects.filter(pk__in=bulk.among(renewed)).update(due=due)
+    for claim in ending:
+        if claim.token.pk in renewed:
+            claim.token.due = due
 
 
 def lost(claim: Claim) -> ClaimLost:

@@ -30,6 +30,8 @@ from flows.models.instances import MASK
 MESSAGE_LENGTH = 2000
 TRACEBACK_LENGTH = 20_000
 _LONGEST_CHAIN = 20
+#: A piece of a secret that is this long is masked.
+_FRAGMENT = 16
 _URL_PASSWORD = re.compile(r"(://[^\s/:]{0,200}:)[^\s/]{1,500}@")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f]")
 
@@ -61,10 +63,22 @@ def clean(text: str, secrets: Iterable[Any] = (), length: int = MESSAGE_LENGTH, 
     if spellings := sorted(set(_spellings(list(secrets))), key=len, reverse=True):
         for spelling in spellings:
             text = text.replace(spelling, "\0\1")
-        text = text.replace("\0\1", MASK)
+        text = _without_fragments(text[: length + 1000], spellings).replace("\0\1", MASK)
     text = _URL_PASSWORD.sub(rf"\1{MASK}@", text[: length + 1000])
     text = _CONTROL.sub("", text).encode("utf-8", "replace").decode()
     return cut(text.strip() if strip else text, length)
+
+
+def _without_fragments(text: str, spellings: list[str]) -> str:
+    """Mark every long piece of a secret too. Python and many libraries cut a value short before they quote it."""
+    whole = "\0".join(spelling for spelling in spellings if len(spelling) > _FRAGMENT)
+    kept, position, masked_to = [], 0, -1
+    for start in range(len(text) - _FRAGMENT + 1) if whole else ():
+        if text[start : start + _FRAGMENT] in whole:
+            if start > masked_to:
+                kept += [text[position:start], "\0\1"]
+            position = masked_to = start + _FRAGMENT
+    return "".join(kept) + text[position:]
 
 
 def cut(text: str, length: int | None) -> str:

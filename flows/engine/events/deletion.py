@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from django.db.models import Model
 
 from flows.engine import cancelling
+from flows.engine.calls.current import Abort
 from flows.engine.events import delivery
 from flows.exceptions import DeleteRefused
 from flows.models import ProcessInstance
@@ -38,4 +39,4 @@ def refusal(model: type[Model], instances: InstanceQuerySet) -> DeleteRefused | 
 def cancel(instances: InstanceQuerySet) -> None:
     """Cancel all but those that a delete has started, which have the record's last values and need no more."""
     ids = instances.exclude(memory__has_key="snapshot").values_list("pk", flat=True)
-    delivery.abort(dict.fromkeys(ids, delivery.Abort(cancelling.RECORD_DELETED)))
+    delivery.abort(dict.fromkeys(ids, Abort(cancelling.RECORD_DELETED)))

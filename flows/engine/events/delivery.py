@@ -7,15 +7,14 @@ table for a worker, so that saving a row which points at the record takes no loc
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from flows.db.uncommitted import Uncommitted
 from flows.engine import cancelling, matching
 from flows.engine.batch import Batch
-from flows.engine.calls.claims import Claim
+from flows.engine.calls.current import Abort, current_call
 from flows.engine.events import related
 from flows.engine.inbox import post
 from flows.language.graph import ConditionWait, Defective, Event, EventWait, MessageWait, Path, Process
@@ -33,35 +32,6 @@ class Delivery(NamedTuple):
     record_event: RecordEvent
     #: The foreign key from the event's row to the instance's record; blank if the row is the record.
     via: str
-
-
-class Abort(NamedTuple):
-    reason: str
-    #: Whether `abortOn`'s own step follows. After a delete it does not.
-    runs_then: bool = False
-
-
-@dataclass
-class Calling:
-    """The delegate that is running here. An abort that it brings on its own instance waits for its report."""
-
-    claim: Claim
-    is_atomic: bool
-    aborts: list[tuple[Uncommitted, Abort]] = field(default_factory=list)
-
-    def __enter__(self) -> None:
-        self._reset = calling.set(self)
-
-    def __exit__(self, *error: object) -> None:
-        calling.reset(self._reset)
-
-    def carry_out_aborts(self) -> None:
-        for write, own in self.aborts:
-            if not write.is_rolled_back:
-                abort({self.claim.instance.pk: own})
-
-
-calling: ContextVar[Calling | None] = ContextVar("calling", default=None)
 
 
 def listened_for(process: Process) -> set[tuple[str, str, str]]:
@@ -84,7 +54,7 @@ def listened_for(process: Process) -> set[tuple[str, str, str]]:
 
 def writer_of(record_event: RecordEvent) -> int | None:
     """The id of the instance whose own step made the write, if one did."""
-    here = calling.get()
+    here = current_call.get()
     return record_event.origin or (here.claim.instance.pk if here else None)
 
 
@@ -105,7 +75,7 @@ def deliver(deliveries: list[Delivery], rows: Rows) -> None:
 
 def abort(aborts: dict[int, Abort]) -> None:
     """Cancel these instances, by id. An atomic delegate's own instance is cancelled after its report instead."""
-    here = calling.get()
+    here = current_call.get()
     if here and here.is_atomic and here.claim.instance.pk in aborts:
         here.aborts.append((Uncommitted(), aborts.pop(here.claim.instance.pk)))
     if not aborts:

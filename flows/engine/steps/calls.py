@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from flows import state
 from flows.db.primary import nonce
 from flows.engine.calls import breakers
+from flows.engine.calls.capacity import SUSPECTS, callee_of
 from flows.engine.calls.claims import Claim
+from flows.engine.calls.retries import FailureKind
 from flows.engine.run import Run
 from flows.exceptions import MissingCode
 from flows.language.graph import Call, Compensate, DelegateCall
@@ -17,7 +20,8 @@ from flows.state import TokenState
 def begin(run: Run, token: Token, call: Call) -> None:
     """Claim the call if its breaker and this batch allow. Otherwise leave the token held, offered or ready."""
     batch = run.batch
-    may_claim = _may_claim(run, token, call)
+    lacks = None if call.is_external else _lacks_room(run, token, call)
+    may_claim = (batch.room > 0 and call.topic in batch.topics) if call.is_external else lacks is None
     is_probe = passes_breaker = False
     if (name := call.failure.breaker) and (breaker := batch.admission.open_breaker(name)):
         token.held_since = token.held_since or batch.now
@@ -36,8 +40,9 @@ def begin(run: Run, token: Token, call: Call) -> None:
             run.set_state(token, TokenState.OFFERED, None)
         token.due = token.blocked_since = None
     else:
-        # It keeps its due time, so that it stays at the front of the queue for the next batch.
+        # It keeps its due time, and so its place in line.
         run.set_state(token, TokenState.READY, token.due)
+        token.queue = state.queue_name(run.instance.process, lacks or callee_of(call))
 
 
 def compensate(run: Run, token: Token, step: Compensate) -> None:
@@ -80,16 +85,24 @@ def undo_call(run: Run, token: Token) -> DelegateCall:
     )
 
 
-def _may_claim(run: Run, token: Token, call: Call) -> bool:
-    """Whether this batch has room for the call, and is for the kind of worker that makes it."""
-    batch = run.batch
-    if batch.room <= 0:
-        return False
-    if call.is_external or batch.topics:
-        return call.topic in batch.topics
-    # One call for each instance, so that none gets a record which an earlier call has changed. A call that may
-    # have killed a worker is claimed alone.
-    return not batch.claims or not (token.data.get("suspect") or batch.claims[-1].instance is run.instance)
+def _lacks_room(run: Run, token: Token, call: Call) -> str | None:
+    """The callee that the token must queue for, or None if the batch can claim the call."""
+    batch, callee = run.batch, callee_of(call)
+    if (most := token.data.get("suspect")) and not (batch.capacity.room(SUSPECTS) and _suspects(run) < most):
+        return SUSPECTS
+    # Two calls cannot share the record's object, so another branch's call is left to the next batch.
+    is_second = bool(batch.claims) and batch.claims[-1].instance is run.instance
+    return callee if is_second or not batch.capacity.room(callee) else None
+
+
+def _suspects(run: Run) -> int:
+    return sum("suspect" in claim.token.data for claim in run.batch.claims)
+
+
+def _lease(run: Run, token: Token, time_limit: float) -> float:
+    """Above READ COMMITTED a renewal would conflict with the call's own report, so the lease covers the whole call."""
+    has_conflicted = token.data.get("streak", ("", 0))[0] == FailureKind.CONFLICT
+    return run.batch.settings.lease + (time_limit if has_conflicted or run.batch.is_strict else 0)
 
 
 def _claim(run: Run, token: Token, call: Call, *, is_probe: bool, passes_breaker: bool) -> None:
@@ -99,10 +112,13 @@ def _claim(run: Run, token: Token, call: Call, *, is_probe: bool, passes_breaker
     if call.is_external:
         token.topic = call.topic
         run.set_state(token, TokenState.RUNNING, batch.now + batch.topics[call.topic])
+        batch.room -= 1
     else:
-        run.set_state(token, TokenState.RUNNING, batch.now + batch.settings.lease_for(limit))
+        run.set_state(token, TokenState.RUNNING, batch.now + _lease(run, token, limit))
+        batch.capacity.take(callee_of(call), run.instance.process)
+        if most := token.data.get("suspect"):
+            batch.capacity.suspects = min(batch.capacity.suspects - 1, most - 1 - _suspects(run))
     token.claim = nonce()
-    batch.room = 0 if token.data.get("suspect") and not batch.topics else batch.room - 1
     batch.claims.append(
         Claim(
             instance=run.instance,

@@ -23,6 +23,8 @@ from flows.models.history import Kind
 from flows.records import events
 from flows.state import Report, TokenState
 
+#: The first group of suspects is as large as a worker allows.
+_ANY_GROUP = 1_000_000
 # Not the shared generator, which users' code may seed and forked workers would share.
 _chance = random.SystemRandom()
 
@@ -54,6 +56,9 @@ def read(run: Run, token: Token) -> None:
     if not run.has(token):
         return
     token.report = None
+    if "lost" in token.data and report["duration"] is not None:
+        # The call has returned, so it is not what killed a worker.
+        token.forget("lost", "suspect")
     details = record_attempt(run, token, report)
     if "failure" in report:
         _after_failure(run, token, call, report, details)
@@ -87,8 +92,9 @@ def record_attempt(run: Run, token: Token, report: Report) -> dict[str, Any]:
 def lease_ended(run: Run, token: Token) -> None:
     """Handle a running token whose lease has expired.
 
-    Any of a lost worker's calls may have killed it, so each first runs again alone, and only a second loss counts as a
-    failed attempt. An external worker's expired lock counts at once.
+    Any of a lost worker's calls may have killed it. They run again as they were, and those that are lost again run in
+    groups of half the size each time. Only one that was alone in its group is charged with the death. An external
+    worker's expired lock counts at once.
     """
     call = calls.call_of(run, token)
     lost: EngineError
@@ -96,11 +102,13 @@ def lease_ended(run: Run, token: Token) -> None:
         limit = call.failure.time_limit
         is_at_limit = limit and (token.due or 0) >= token.since + limit.seconds - 0.001
         lost = timeouts.exceeded(limit.seconds) if limit and is_at_limit else WorkerLost("The worker's lock ran out.")
-    elif token.data.get("suspect"):
+    elif (group := token.data.get("suspect")) == 1:
         lost = WorkerLost("The worker died or stopped during the attempt.")
     else:
-        run.note(Kind.NOTED, token.step, message="Its worker was lost. The step runs again, by itself.")
-        token.keep({"suspect": True})
+        run.note(Kind.NOTED, token.step, message="Its worker was lost. The step runs again.")
+        if group or token.data.get("lost"):
+            token.keep({"suspect": (group + 1) // 2 if group else _ANY_GROUP})
+        token.keep({"lost": True})
         run.set_state(token, TokenState.READY, token.due)
         run.arrivals.append(token)
         return

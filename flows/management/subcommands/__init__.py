@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from flows.management.subcommands import acting, checking, controls, migrating, publishing, starting, status
+from flows.management.subcommands import acting, checking, controls, migrating, publishing, starting, status, working
 from flows.management.subcommands.base import Subcommand
 
 SUBCOMMANDS: dict[str, Subcommand] = {
@@ -10,6 +10,7 @@ SUBCOMMANDS: dict[str, Subcommand] = {
     "check": checking.Check(),
     "status": status.Status(),
     "health": status.Probe(),
+    "work": working.Work(),
     "start": starting.Start(),
     **acting.ACTIONS,
     "migrate": migrating.Migrate(),

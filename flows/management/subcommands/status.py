@@ -7,6 +7,7 @@ from datetime import timedelta
 
 from django.core.management.base import CommandError
 
+from flows import conf
 from flows.management.arguments import name
 from flows.management.subcommands.base import Subcommand
 from flows.management.terminal import Column, Terminal, counted, time_of
@@ -44,7 +45,7 @@ class Probe(Subcommand):
 
     def run(self, options: Namespace, terminal: Terminal) -> None:
         found = health.health()
-        if found.wedged:
+        if found.needs_restart:
             raise CommandError(_verdict(found))
         terminal.say(_verdict(found))
         _show_delays(found, terminal)
@@ -113,9 +114,16 @@ def _verdict(found: health.Health) -> str:
     seen = "No worker has been seen."
     if found.worker_seen_at:
         seen = f"A worker was last seen at {time_of(found.worker_seen_at)}."
+    if found.q2_wedged:
+        return (
+            f"django-q2 is wedged: flows go on, but a cluster runs no other task. {seen} Restart `manage.py qcluster`."
+        )
     if found.ok:
         return f"Healthy: no work is overdue. {seen}"
-    advice = "Start or restart `manage.py qcluster`." if found.wedged else "The workers are busy with a backlog."
+    command = "flows work" if conf.setting("CLUSTER") is None else "qcluster"
+    advice = (
+        f"Start or restart `manage.py {command}`." if found.lacks_workers else "The workers are busy with a backlog."
+    )
     return f"Work is overdue by {_span(found.oldest_overdue)}. {seen} {advice}"
 
 

@@ -57,7 +57,8 @@ def fetch_and_lock(
     while True:
         if tokens.filter(Q(state=TokenState.OFFERED) | Q(due__lte=clock.now())).exists():
             with atomic():
-                batch = Batch(in_worker=True, room=min(most, MOST_TASKS), actor=actor_of(by))
+                batch = Batch(in_worker=True, actor=actor_of(by))
+                batch.room = min(most, MOST_TASKS)
                 claimed = _fetch(batch, tokens, topics, worker, newest_first=newest_first)
                 _save(batch)
             if claimed:

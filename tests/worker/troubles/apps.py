@@ -10,13 +10,17 @@ class TroublesConfig(AppConfig):
     name = "tests.worker.troubles"
 
     def ready(self):
-        from django_q.signals import post_spawn, pre_execute
 
         from tests.worker.troubles import delegates
 
         delegates.register()
-        post_spawn.connect(note_worker)
-        pre_execute.connect(note_task)
+        if "django_q" in settings.INSTALLED_APPS:
+            from django_q.signals import post_spawn, pre_execute
+
+            post_spawn.connect(note_worker)
+            pre_execute.connect(note_task)
+        else:
+            note_worker()
         if seconds := getattr(settings, "CLOCK_AHEAD", 0):
             put_clock_ahead(seconds)
 

@@ -1,15 +1,22 @@
 """Each call leaves a line in the trace, which stays, and a ledger entry, which stays only if its attempt commits."""
 
+import asyncio
+import multiprocessing
 import os
+import re
 import signal
+import socket
+import threading
 import time
-from contextlib import suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 
-from django.db import connection
+from django.db import close_old_connections, connection, connections, transaction
+from django.utils import timezone, translation
 
 import flows
-from tests.shop.models import Invoice, LedgerEntry
-from tests.support import wait_until
+from tests.shop.models import Customer, Invoice, LedgerEntry
 from tests.worker.troubles import trace
 
 #: No hang outlasts this, so a process that a broken test leaves behind is not busy for ever.
@@ -19,6 +26,10 @@ LONGEST_HANG = 300
 def register():
     flows.delegate(act)
     flows.delegate(name="act_outside", atomic=False)(act_outside)
+    flows.delegate(call_then_write)
+    flows.delegate(name="another")(call_then_write)
+    flows.delegate(name="not_thread_safe", at_once=1)(call_then_write)
+    flows.delegate(await_then_write)
     flows.gate(Invoice, status="paid")(dies_once)
     flows.gate(Invoice, status="rejected")(dies_if_told)
 
@@ -35,6 +46,30 @@ def act_outside(step):
         DEEDS[step.record.reference](step)
 
 
+def call_then_write(step):
+    """In the order that the manual advises: it reads, does the deed, and only then writes."""
+    Customer.objects.count()
+    act_outside(step)
+    LedgerEntry.objects.create(name=f"{step.record.pk} {step.name}", key=step.idempotency_key)
+
+
+async def await_then_write(step):
+    trace.note("calls", record=step.record.pk, step=step.name, key=step.idempotency_key, attempt=step.attempt)
+    if step.record.reference == "block the loop":
+        time.sleep(LONGEST_HANG)
+    try:
+        while step.record.reference == "hang" or (
+            step.record.reference == "hold" and not trace.flag("release").exists()
+        ):
+            await asyncio.sleep(0.1)
+    except asyncio.CancelledError:
+        trace.note("cancellations")
+        raise
+    await LedgerEntry.objects.acreate(name=f"{step.record.pk} {step.name}", key=step.idempotency_key)
+    if step.record.reference == "fail":
+        fail(step)
+
+
 def die(step=None):
     os.kill(os.getpid(), signal.SIGKILL)
 
@@ -48,10 +83,17 @@ def dies_once(invoice):
 def dies_if_told(invoice):
     if invoice.reference == "die":
         die()
+    if invoice.reference == "hang":
+        trace.note("gates")
+        time.sleep(LONGEST_HANG)
+    if invoice.reference == "dawdle":
+        time.sleep(0.8)
 
 
 def hold(step):
-    wait_until(trace.flag("release").exists, LONGEST_HANG)
+    gives_up = time.monotonic() + LONGEST_HANG
+    while not trace.flag("release").exists() and time.monotonic() < gives_up:
+        time.sleep(0.1)
 
 
 def hold_once(step):
@@ -82,7 +124,125 @@ def hang_deaf(step):
             time.sleep(1)
 
 
+def hang_in_a_socket(step):
+    """Deaf until the test lets it go, and then it tries to write."""
+    ours, theirs = socket.socketpair()
+    threading.Thread(target=lambda: (hold(step), theirs.close()), daemon=True).start()
+    with suppress(BaseException):
+        ours.recv(1)
+        time.sleep(0.1)
+    try:
+        LedgerEntry.objects.create(name=f"{step.record.pk} late")
+    except BaseException as error:
+        trace.note("late writes", refusal=type(error).__name__)
+
+
+def spin(step):
+    try:
+        ends = time.monotonic() + LONGEST_HANG
+        while time.monotonic() < ends:
+            pass
+    finally:
+        trace.note("spins")
+
+
+def keep_the_gil_once(step):
+    if len(trace.read("calls", key=step.idempotency_key)) == 1:
+        re.match(r"(a+)+b", "a" * 34)
+
+
+TENANT = ContextVar("tenant", default=None)
+
+
+@contextmanager
+def tenant_of(step):
+    TENANT.set(step.record.pk)
+    # Its attempt must fail all the same.
+    with suppress(ConnectionError):
+        yield
+
+
+@contextmanager
+def noting_failed_statements(step):
+    """From here on, note each statement that the server refuses, and so writes in its log."""
+    import psycopg
+
+    execute = psycopg.Cursor.execute
+
+    def noting(cursor, query, *args, **kwargs):
+        try:
+            return execute(cursor, query, *args, **kwargs)
+        except psycopg.Error:
+            trace.note("failed statements", query=str(query))
+            raise
+
+    psycopg.Cursor.execute = noting
+    yield
+
+
+def look_and_litter(step):
+    other = connections["other"]
+    seen = [translation.get_language(), timezone.get_current_timezone_name(), TENANT.get(), other.connection is None]
+    trace.note("surroundings", record=step.record.pk, seen=seen)
+    translation.activate("de")
+    timezone.activate("Asia/Tokyo")
+    TENANT.set("litter")
+    other.ensure_connection()
+
+
+def sql(statement):
+    with connection.cursor() as cursor:
+        cursor.execute(statement)
+
+
+def update_elsewhere(run):
+    def deed(step):
+        try:
+            run(step)
+        except Exception as error:
+            raise ConnectionError(error) from None
+        fail(step)
+
+    return deed
+
+
+def undo_part(step):
+    with suppress(ConnectionError), transaction.atomic():
+        LedgerEntry.objects.create(name=f"{step.record.pk} undone")
+        fail(step)
+
+
+def read_in_chunks(step):
+    for invoice in Invoice.objects.filter(pk=step.record.pk).iterator():
+        Invoice.objects.filter(pk=invoice.pk).update(note="seen")
+
+
+def keep_a_secret(step):
+    step.vars["password"] = "correct horse"
+    hold(step)
+
+
+def on_commit(step):
+    transaction.on_commit(lambda: trace.note("commits", state=step.instance.tokens.values_list("state").first()))
+
+
 DEEDS = {
+    "close connections": lambda step: (close_old_connections(), connection.close()),
+    "hang in a socket": hang_in_a_socket,
+    "hang after commit": lambda step: transaction.on_commit(lambda: time.sleep(LONGEST_HANG)),
+    "keep a secret": keep_a_secret,
+    "keep the GIL once": keep_the_gil_once,
+    "litter": look_and_litter,
+    "on commit": on_commit,
+    "read in chunks": read_in_chunks,
+    "set local path": lambda step: sql("SET LOCAL search_path = pg_catalog"),
+    "set local role": lambda step: sql("SET LOCAL ROLE pg_monitor"),
+    "set session path": lambda step: sql("SET search_path = pg_catalog"),
+    "spin": spin,
+    "undo part": undo_part,
+    "update in a thread": update_elsewhere(lambda s: ThreadPoolExecutor().submit(s.update, note="kept").result()),
+    "update in asyncio.run": update_elsewhere(lambda step: asyncio.run(step.aupdate(note="kept"))),
+    "save in a thread": update_elsewhere(lambda step: ThreadPoolExecutor().submit(save_note, step).result()),
     "dawdle": lambda step: time.sleep(0.2),
     "die": die,
     "fail": fail,
@@ -93,6 +253,22 @@ DEEDS = {
     "hold": hold,
     "hold once": hold_once,
 }
+
+
+def save_note(step):
+    step.record.note = "kept"
+    step.record.save()
+
+
+def wedge():
+    """A task that does to its cluster what a worker's death at the wrong moment does."""
+    multiprocessing.current_process()._args[0]._rlock.acquire()
+    trace.note("wedges")
+    die()
+
+
+def save_an_invoice():
+    Invoice.objects.create()
 
 
 def other_task():

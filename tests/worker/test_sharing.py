@@ -1,11 +1,10 @@
-"""How work reaches the workers of a real qcluster."""
+"""How work reaches real workers, and how they share it."""
 
 import signal
 import time
 from itertools import pairwise
 
 from django_q.models import OrmQ
-from django_q.tasks import async_task
 
 import flows
 from flows.models import ProcessInstance, Token
@@ -62,21 +61,10 @@ def test_ten_thousand_starts_are_not_ten_thousand_messages(site):
     assert 1 <= OrmQ.objects.count() <= 1 + (time.monotonic() - began) / 10
 
 
-@on_one_database
-def test_the_sites_other_tasks_get_their_turn_in_a_backlog(site):
-    publish_call()
-    start(*["dawdle"] * 1000)
-    site.cluster(q={"workers": 1})
-    wait_for(lambda: trace.read("calls"))
-    async_task("tests.worker.troubles.delegates.other_task")
-    (turn,) = wait_for(lambda: trace.read("other"))
-    assert turn.live > 0
-
-
 @postgres_only
 def test_a_backlog_uses_every_worker_of_two_clusters(site):
     publish_call()
-    for cluster in [site.cluster(), site.cluster()]:
+    for cluster in [site.cluster(flows={"CONCURRENCY": 4}) for _ in range(2)]:
         site.workers(cluster, at_least=2)
     wait_for_idle()
     invoices = start(*["hold"] * 20)
@@ -89,7 +77,7 @@ def test_a_backlog_uses_every_worker_of_two_clusters(site):
 @postgres_only
 def test_work_reaches_an_idle_cluster_although_a_busy_one_has_taken_its_message(site):
     publish_call()
-    busy = site.cluster(q={"workers": 1})
+    busy = site.cluster(flows={"CONCURRENCY": 1}, q={"workers": 1})
     (slow,) = start("hold")
     wait_for_call(slow)
     site.workers(site.cluster(q={"workers": 1, "poll": 1}), at_least=1)
@@ -98,8 +86,7 @@ def test_work_reaches_an_idle_cluster_although_a_busy_one_has_taken_its_message(
 
 
 def test_a_slow_call_holds_up_no_flow_of_its_batch(site):
-    # On SQLite only a call outside a transaction leaves the database free.
-    publish_call(delegate="act_outside")
+    publish_call(delegate="call_then_write")
     slow, *others = start("hold", *[""] * 20)
     site.cluster()
     wait_for_end(*others)
@@ -117,8 +104,6 @@ def test_a_call_may_outlast_its_lease_and_the_clusters_retry_and_timeout(site):
     began = wait_for_call(invoice).at
     # The sentinel would have ended the task 3 s after its timeout.
     wait_for(lambda: Token.objects.get().due > began + 3 + 4.5)
-    messages = [task.arguments[0] for task in trace.read("tasks") if task.arguments]
-    assert len(set(messages)) < len(messages)
     trace.flag("release").touch()
     wait_for_end()
     assert writes(invoice) == [call.key for call in trace.read("calls")]
@@ -133,8 +118,7 @@ def test_an_idle_cluster_holds_no_worker_and_wakes_for_a_start(site):
     site.workers(cluster, at_least=2)
     wait_for_call(first)
     wait_for_idle()
-    wait_for(lambda: not OrmQ.objects.exists())
-    assert Token.objects.get().step == "rest"
+    wait_for(Token.objects.filter(step="rest").exists)
     wait_for_call(*start(""))
     cluster.send_signal(signal.SIGTERM)
     wait_for(lambda: "has stopped" in site.log.read_text())

@@ -1,0 +1,42 @@
+"""A worker without django-q2, for `manage.py flows work`."""
+
+from __future__ import annotations
+
+import logging
+import os
+import signal
+import sys
+import time
+from typing import Any
+
+from django.db import connections
+
+from flows.worker import q2, sweep
+from flows.worker.process import Worker
+
+logger = logging.getLogger("flows")
+
+#: No message wakes it, so it looks often.
+_POLL = 0.1
+
+
+def work() -> None:
+    """Run until SIGTERM or SIGINT, and then until the calls under way have ended. A second signal ends it at once."""
+    signalled: list[int] = []
+
+    def on_signal(number: int, frame: Any) -> None:
+        signalled.append(number)
+        signal.signal(number, signal.SIG_DFL)
+
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, on_signal)
+    connections.close_all()
+    worker = Worker(poll=_POLL, sweep=q2.sweep_and_schedule, sweep_after=sweep.SECONDS)
+    worker.start()
+    while not (signalled or worker.needs_replacing):
+        time.sleep(_POLL)
+    worker.stop()
+    worker.join()
+    if not signalled:
+        logger.warning("The worker is restarting itself, to be rid of threads that hang.")
+        os.execv(sys.executable, sys.orig_argv)
