@@ -150,6 +150,13 @@ class ExternalNotes(TypedDict, total=False):
     details: str
 
 
+class Mismatch(TypedDict):
+    """A column that only one of a model and its table has. With a blank column, the table is missing."""
+
+    table: str
+    column: str
+
+
 class TokenData(TypedDict, total=False):
     """`Token.data`. It is replaced and never edited, so that a batch can see that it has changed."""
 
@@ -165,6 +172,10 @@ class TokenData(TypedDict, total=False):
     conflicts: int
     #: When a token that stalled while waiting began to wait, so that a retry does not restart its timers.
     waitingSince: float
+    #: When a worker first left the step to others, since its code cannot take it.
+    leftSince: float
+    #: What the step last failed on. A worker whose models have the same mismatch does not try it again.
+    mismatch: Mismatch
 
     # At a call.
     #: The kind of the latest failure, and how many of that kind came in a row.
@@ -200,12 +211,10 @@ class TokenData(TypedDict, total=False):
     until: float | None
     #: The key of the message that it waits for.
     key: str
-    #: When a worker first found that its code cannot read the step.
-    unreadSince: float
 
 
 DataKey = Literal[
-    "marks", "conflicts", "waitingSince", "streak", "refused", "lost", "suspect", "abandoned", "unreadSince"
+    "marks", "conflicts", "waitingSince", "streak", "refused", "lost", "suspect", "abandoned", "leftSince", "mismatch"
 ]
 
 

@@ -8,12 +8,13 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable
+from dataclasses import replace
 from typing import Any
 
 from django.db.models import Model, QuerySet
 
 from flows import signals
-from flows.db import bulk, claim_queries
+from flows.db import bulk, claim_queries, schema
 from flows.engine.calls.capacity import Capacity
 from flows.engine.context import BatchContext
 from flows.engine.run import Run
@@ -22,7 +23,7 @@ from flows.models import ProcessInstance, Token
 from flows.models.definitions import graph_of
 from flows.records import saving, snapshots
 from flows.records.events import RecordEvent
-from flows.registry import registry
+from flows.registry import Registration, registry
 
 _STATE_COLUMNS = ("state", "activity", "ended_at")
 _CONTENT_COLUMNS = (*_STATE_COLUMNS, "definition_id", "vars", "memory")
@@ -73,7 +74,15 @@ class Batch(BatchContext):
         return runs
 
     def attach_records(self, runs: list[Run]) -> list[Run]:
-        """Give each run its locked record, or None if that is deleted. Omit runs whose record is locked elsewhere."""
+        """Give each run its locked record, or None if that is deleted. Omit runs whose record is locked elsewhere.
+
+        A run whose record this code cannot load gets a process with that defect instead.
+        """
+        models = {run.process.record.model for run in runs if run.process.record}
+        unloadable = {model: schema.reason_not_to_load(model) for model in models}
+        for run in runs:
+            if (source := run.process.record) and (defect := _wrong_model(run, source) or unloadable[source.model]):
+                run.process = replace(run.process, record=None, abort_on=None, defect=defect)
         stored = [run for run in runs if run.process.record and not run.memory.get("snapshot")]
         found = self._lock_records((run.instance.record_model, run.instance.record_key) for run in stored)
         free = []
@@ -153,3 +162,11 @@ class Batch(BatchContext):
             for label in sorted(keys.keys() & registry.models.keys())
             for key, row in self.rows.lock(registry.models[label].model, keys[label]).items()
         }
+
+
+def _wrong_model(run: Run, source: Registration) -> str | None:
+    """Why the instance's record is not a row of the model that its definition names, if it is not."""
+    label = run.instance.record_model
+    if label == source.label:
+        return None
+    return f"The instance runs over {label or 'no record'}, and its definition over {source.label}."

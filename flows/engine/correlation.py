@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping
 
 from flows.db import claim_queries, clock, message_queries, transactions
 from flows.db.primary import atomic
-from flows.engine import batch_transaction, matching
+from flows.engine import batch_transaction, deploys
 from flows.engine.batch import Batch
 from flows.engine.context import BatchContext
 from flows.engine.events import related, triggers
@@ -59,7 +59,7 @@ def _put_off_failed(message: Message) -> None:
     logger.warning("Message #%s (%s) could not be delivered, and is kept.", message.pk, message.kind, exc_info=True)
     now = clock.now()
     with atomic():
-        Message.objects.filter(pk=message.pk).update(due=now + matching.deploy_delay(now - message.sent))
+        Message.objects.filter(pk=message.pk).update(due=now + deploys.delay(now - message.sent))
 
 
 def _sent(batch: Batch, messages: list[Message]) -> None:
@@ -123,13 +123,11 @@ def _change(run: Run, change: Message) -> None:
     """Wake the tokens that read the record. If the writer could not read the definition, do here what it left."""
     batch, stored = run.batch, change.notice.get("event")
     waiting = [token for token in run.tokens if token.state == TokenState.WAITING and not run.step_of(token).is_join]
-    is_unreadable = bool(run.process.defect) and run.instance.is_live
-    if not is_unreadable or _is_overdue(batch, change):
-        # Waking a token is also how its instance comes to check `abortOn`, or to open an incident.
-        for token in waiting:
-            if stored or "until" in token.data:
-                run.wake(token)
-    if is_unreadable:
+    # Waking a token is also how its instance comes to check `abortOn`, or to open an incident.
+    for token in waiting:
+        if stored or "until" in token.data:
+            run.wake(token)
+    if run.process.defect and run.instance.is_live:
         _wait_for_other_code(batch, change)
         return
     event = {"kind": Kind.EVENT.value, "instance_id": run.instance.pk, "sent": change.sent, "payload": change.payload}
@@ -171,7 +169,7 @@ def _lock(batch: Batch, ids: set[int]) -> set[int]:
 
 
 def _is_overdue(batch: BatchContext, message: Message) -> bool:
-    return batch.now - message.sent >= matching.DEPLOY_SECONDS
+    return batch.now - message.sent >= deploys.PATIENCE
 
 
 def _wait_for_lock(batch: Batch, message: Message) -> None:
@@ -179,7 +177,7 @@ def _wait_for_lock(batch: Batch, message: Message) -> None:
 
 
 def _wait_for_other_code(batch: BatchContext, message: Message) -> None:
-    batch.inbox.change(message, due=batch.now + matching.deploy_delay(batch.now - message.sent))
+    batch.inbox.change(message, due=batch.now + deploys.delay(batch.now - message.sent))
 
 
 _HANDLERS: Mapping[str, Callable[[Batch, list[Message]], None]] = {

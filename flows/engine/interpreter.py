@@ -8,8 +8,9 @@ from dataclasses import replace
 from django.db import Error as DatabaseError
 
 import errorcodes
+from flows.db import schema
 from flows.db.primary import connection, is_lock_timeout
-from flows.engine import cancelling
+from flows.engine import cancelling, deploys
 from flows.engine.calls import failures, retries
 from flows.engine.run import Run
 from flows.engine.steps import calls, reports
@@ -37,6 +38,8 @@ def execute(run: Run, tokens: Iterable[Token] = (), *, one_step: bool = False) -
             run.record = run.batch.rows.catch_up(run.record)
             if not cancelling.abort_if_due(run):
                 _take_step(run, token)
+                if "leftSince" in token.data and token.state not in (TokenState.READY, TokenState.RUNNING):
+                    token.forget("leftSince")
                 if run.process.abort_on and run.tokens:
                     # The step may have set such a status itself, while another branch has claimed a call.
                     cancelling.abort_if_due(run)
@@ -48,20 +51,28 @@ def execute(run: Run, tokens: Iterable[Token] = (), *, one_step: bool = False) -
             if broke_transaction or (is_refusal(error) and not run.batch.in_worker):
                 raise
             if run.has(token):
-                (put_off_or_stall if is_confined else stall)(run, token, error)
+                (put_off_or_stall if is_confined else _leave_or_stall)(run, token, error)
         if one_step:
             return
 
 
 def put_off_or_stall(run: Run, token: Token, error: Exception) -> None:
-    """Take the step again later if it met a lock or a conflict, and otherwise stall it."""
+    """Take the step again later if it met a lock, a conflict or a deploy, and otherwise stall it."""
     conflicts = token.data.get("conflicts", 0) + 1
     if is_lock_timeout(error):
         run.defer(token)
     elif errorcodes.is_conflict(error) and conflicts < retries.MOST_CONFLICTS:
         token.keep({"conflicts": conflicts})
         run.defer(token)
+    elif (mismatch := schema.mismatch_behind(error)) and (reason := schema.reason(mismatch)):
+        token.keep({"mismatch": mismatch})
+        _leave_or_stall(run, token, MissingCode(reason))
     else:
+        _leave_or_stall(run, token, error)
+
+
+def _leave_or_stall(run: Run, token: Token, error: Exception) -> None:
+    if not (isinstance(error, MissingCode) and deploys.leave(run, token, error.message)):
         stall(run, token, error)
 
 
@@ -75,6 +86,10 @@ def _take_step(run: Run, token: Token) -> None:
     """Do what is next for a due token: read its report, handle its expired lease, or call its step's handler."""
     if run.process.defect:
         raise MissingCode(run.process.defect)
+    if "mismatch" in token.data:
+        if reason := schema.reason(token.data["mismatch"]):
+            raise MissingCode(reason)
+        token.forget("mismatch")
     if token.report:
         reports.read(run, token)
         return

@@ -16,14 +16,6 @@ from flows.records.rows import Rows
 from flows.registry import registry
 from flows.state import StoredEvent
 
-#: How long work that this code cannot read is left to other code, before it becomes an incident.
-DEPLOY_SECONDS = 600.0
-
-
-def deploy_delay(waited: float) -> float:
-    """How long to leave unreadable work before looking again, once it has `waited` so many seconds."""
-    return min(max(waited / 4, 0.05), 60.0)
-
 
 def heard_as(record_event: RecordEvent) -> frozenset[str]:
     """The kinds that an event has for a running instance. To a wait, unlike a trigger, a flow's write is an update."""

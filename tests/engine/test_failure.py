@@ -323,7 +323,7 @@ def test_a_delegate_that_the_code_has_lost_is_an_incident_that_names_it(invoice,
     instance = flows.start("Flow", invoice)
     del flows.registry.registry.delegates["vanishing"]
     flows.registry.registry.revision += 1
-    advance()
+    advance(timedelta(minutes=11))
     incident = Incident.objects.open().get()
     assert incident.code == Code.MISSING_CODE
     assert "vanishing" in incident.message

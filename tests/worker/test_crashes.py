@@ -7,7 +7,7 @@ from django.conf import settings
 
 import flows
 from errorcodes import Code
-from flows.models import HistoryEntry, Incident, ProcessInstance
+from flows.models import HistoryEntry, Incident, ProcessInstance, Token
 from tests.servers import kill_group
 from tests.shop.models import Invoice
 from tests.support import fresh, postgres_only, publish
@@ -143,7 +143,10 @@ def test_a_worker_calls_only_what_its_own_code_registers(site):
     publish("call: delegate: act")
     (invoice,) = start("")
     site.cluster(INSTALLED_APPS=settings.INSTALLED_APPS)
-    incident = wait_for(Incident.objects.open().first)
+    wait_for(Token.objects.filter(data__has_key="leftSince").first)
+    assert not Incident.objects.exists()
+    wait_for(lambda: Token.objects.update(data={"leftSince": 0}) and Incident.objects.exists())
+    incident = Incident.objects.open().get()
     assert (incident.code, incident.instance.state) == (Code.MISSING_CODE, "stalled")
     assert "act" in incident.message
     assert writes(invoice) == []

@@ -18,7 +18,7 @@ from flows.db.pool import Use
 from flows.db.primary import connection
 from flows.engine import variables
 from flows.engine.advance import release
-from flows.engine.attempts import delegates
+from flows.engine.attempts import delegates, outdated
 from flows.engine.attempts.step import Step
 from flows.engine.calls import breakers, claims, failures, timeouts
 from flows.engine.calls.capacity import callee_of
@@ -150,6 +150,8 @@ class _Attempt:
         if transactions.was_cut_off(error):
             failure = replace(failure, kind=FailureKind.CONFLICT)
         borrowing.end_call()
+        if outdated.give_back(claim, error):
+            return
         # A traceback is slow to format, and only an incident keeps one.
         verdict = reports.judge(claim.token, claim.call, failure, claim.settings, is_probe=claim.is_probe)
         if verdict not in (Next.RERUN, Next.RETRY):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from flows.engine import matching
 from flows.engine.run import Run
 from flows.exceptions import MissingCode
 from flows.language.graph import Decision, Defective, Edge, End, Fork
@@ -28,16 +27,4 @@ def end(run: Run, token: Token, step: End) -> None:
 
 
 def refuse(run: Run, token: Token, step: Defective) -> None:
-    """Fail at a step that needs something which the code lacks.
-
-    A wait is first left to other workers for a while, as during a deploy they may run code that has it.
-    """
-    if step.ending:
-        # Skipped time is added, as `flows.testing` moves a token's columns back but not its data.
-        now = run.batch.now + run.instance.skipped_seconds
-        since = token.data.get("unreadSince", now)
-        if now - since < matching.DEPLOY_SECONDS:
-            token.keep({"unreadSince": since})
-            token.due = run.batch.now + matching.deploy_delay(now - since)
-            return
     raise MissingCode(step.reason)

@@ -29,8 +29,6 @@ def arm(run: Run, token: Token) -> None:
     """Make the token due at its earliest timer."""
     step = run.step_of(token)
     times = [at for timer in step.timers if (at := _fires_at(run, token, timer)) is not None]
-    if "unreadSince" in token.data:
-        token.forget("unreadSince")
     if step.watched:
         token.keep({"until": min(times, default=None)})
         times.append(run.batch.now + _REREAD_SECONDS)
