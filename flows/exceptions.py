@@ -25,7 +25,7 @@ class PermanentError(EngineError):
 
 
 class RetryAfter(EngineError):
-    """A failed attempt that names the wait before the next one, as a timedelta or in seconds."""
+    """Call again after this wait, as a timedelta or in seconds. For a day on one visit, that spends no attempt."""
 
     def __init__(self, delay: timedelta | float, message: str = "", code: int | None = None) -> None:
         self.delay = max(delay if isinstance(delay, timedelta) else timedelta(seconds=delay), timedelta(0))

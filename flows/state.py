@@ -180,6 +180,8 @@ class TokenData(TypedDict, total=False):
     # At a call.
     #: The kind of the latest failure, and how many of that kind came in a row.
     streak: tuple[str, int]
+    #: How many RetryAfters have spent no attempt, and when the first came, with the instance's skipped seconds added.
+    snoozes: tuple[int, float]
     #: Its worker has been lost once.
     lost: bool
     #: Its worker has been lost again. This many such calls may run together, or did when it was last claimed.
@@ -214,7 +216,17 @@ class TokenData(TypedDict, total=False):
 
 
 DataKey = Literal[
-    "marks", "conflicts", "waitingSince", "streak", "refused", "lost", "suspect", "abandoned", "leftSince", "mismatch"
+    "marks",
+    "conflicts",
+    "waitingSince",
+    "streak",
+    "snoozes",
+    "refused",
+    "lost",
+    "suspect",
+    "abandoned",
+    "leftSince",
+    "mismatch",
 ]
 
 

@@ -12,6 +12,7 @@ from django.utils.translation import gettext_lazy as _
 
 from flows.exceptions import InvalidInput
 from flows.models import Incident, Token
+from flows.models.tokens import FAILING
 from flows.operations import actions, selection
 from flows.operations.selection import Filter
 
@@ -51,9 +52,7 @@ RETRYING = Listing(
     title=_("Retrying"),
     about=_("These have failed at least once, and will be tried again by themselves."),
     empty=_("Nothing is retrying."),
-    rows=lambda where: selection.tokens(
-        where, Token.objects.filter(attempts_used__gt=0).exclude(state=Token.State.STALLED)
-    ),
+    rows=lambda where: selection.tokens(where, Token.objects.filter(FAILING)),
     actions=actions.for_state(Token.State.RETRYING),
     tone="retrying",
 )

@@ -54,6 +54,7 @@ class BreakerSerializer(fields.Output):
     opened_at = fields.Moment(source="breaker.opened_at", allow_null=True)
     probes = serializers.IntegerField(source="breaker.probes")
     next_probe_at = fields.Moment(source="breaker.next_probe_at", allow_null=True)
+    closes_at = fields.Moment(source="breaker.closes_at", allow_null=True, help_text="Set while a RetryAfter holds it.")
 
 
 class Pauses(FlowView):

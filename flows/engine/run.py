@@ -249,7 +249,9 @@ class Run:
             instance.state = instance.activity = State.STALLED.value
         else:
             instance.state = State.RUNNING.value
-            if any(token.attempts_used and token.state != TokenState.PAUSED for token in self.tokens):
+            if TokenState.RETRYING in states or any(
+                token.attempts_used and token.state != TokenState.PAUSED for token in self.tokens
+            ):
                 instance.activity = Activity.RETRYING.value
             else:
                 instance.activity = (Activity.RUNNING if any(s in _ACTIVE for s in states) else Activity.WAITING).value

@@ -16,12 +16,16 @@ class Breaker(models.Model):
     """The state of one dependency. Its first failure makes the row, and calls write to it only while it is failing."""
 
     name = name_field(verbose_name=_("name"), unique=True)
-    #: Failed attempts in a row, and the one instance that they all came from, if they did.
+    #: Failed attempts in a row, and the latest records that they came from.
     failures = models.IntegerField(_("failures in a row"), default=0)
-    only_instance = models.BigIntegerField(null=True)
+    failed_records = models.JSONField(default=list, db_default=[])
     #: When it opened, and when the next probe may go. Unix times, both null while it is closed.
     opened = models.FloatField(null=True)
     probe_due = models.FloatField(null=True)
+    #: Only a RetryAfter has opened it, so it closes at `probe_due`, with no probe.
+    is_timed = models.BooleanField(default=False, db_default=False)
+    #: The instance whose probe may be under way.
+    prober = models.BigIntegerField(null=True, db_column="only_instance")
     probes = models.IntegerField(_("probes"), default=0)
     message = models.TextField(_("latest failure"), blank=True, default="")
 
@@ -45,7 +49,11 @@ class Breaker(models.Model):
 
     @property
     def next_probe_at(self) -> datetime | None:
-        return None if self.probe_due is None else clock.moment(self.probe_due)
+        return None if self.probe_due is None or self.is_timed else clock.moment(self.probe_due)
+
+    @property
+    def closes_at(self) -> datetime | None:
+        return clock.moment(self.probe_due) if self.is_timed and self.probe_due else None
 
 
 class Pause(models.Model):

@@ -16,6 +16,8 @@ from flows.models.instances import ProcessInstance
 from flows.state import DataKey, Report, TokenData, TokenState
 
 _QUEUED = ~models.Q(queue="")
+#: A token that has failed and will be tried again. After a RetryAfter it may have spent no attempt.
+FAILING = (models.Q(attempts_used__gt=0) & ~models.Q(state="stalled")) | models.Q(state="retrying")
 
 
 class TokenQuerySet(PrimaryQuerySet["Token"]):
@@ -91,11 +93,7 @@ class Token(models.Model):
             models.Index(fields=["topic", "state", "since"], condition=~models.Q(topic=""), name="flows_token_topic"),
             models.Index(fields=["since"], condition=models.Q(state="offered"), name="flows_token_offered"),
             models.Index(fields=["id"], condition=models.Q(state="paused"), name="flows_token_paused"),
-            models.Index(
-                fields=["id"],
-                condition=models.Q(attempts_used__gt=0) & ~models.Q(state="stalled"),
-                name="flows_token_failing",
-            ),
+            models.Index(fields=["id"], condition=FAILING, name="flows_token_failing"),
             models.Index(fields=["breaker", "since"], condition=models.Q(state="held"), name="flows_token_held"),
             models.Index(
                 fields=["awaits", "since", "id"], condition=models.Q(awaits__isnull=False), name="flows_token_awaits"

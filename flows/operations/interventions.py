@@ -91,7 +91,7 @@ def revive(run: Run, token: Token) -> None:
     if token.state == TokenState.STALLED:
         run.resolve(token, Resolution.RETRIED)
         token.attempts_used, token.steps_since_wait, token.held_since = 0, 0, None
-        token.forget("streak", "refused", "conflicts", "waitingSince")
+        token.forget("streak", "snoozes", "refused", "conflicts", "waitingSince")
     if "waitingSince" in data:
         run.set_state(token, TokenState.WAITING, run.batch.now)
         token.since = data["waitingSince"]

@@ -14,7 +14,7 @@ from django.db import IntegrityError, connection
 import errorcodes
 import flows
 from errorcodes import Code
-from flows.models import Incident
+from flows.models import Incident, ProcessInstance
 from flows.testing import advance, assert_path
 from tests.shop.models import Invoice, LedgerEntry
 from tests.support import fresh, publish, raises
@@ -209,13 +209,22 @@ def test_a_permanent_error_skips_the_remaining_attempts(invoice, delegate):
     assert (len(calls), fresh(invoice).status) == (1, "failed")
 
 
-def test_retry_after_names_the_wait_and_spends_an_attempt(invoice, delegate):
-    calls = delegate("work", raises(flows.RetryAfter(timedelta(hours=1))))
+def test_retry_after_names_the_wait_and_spends_no_attempt_for_a_day(invoice, delegate):
+    calls = delegate("work", raises(flows.RetryAfter(timedelta(hours=5))))
     routed(invoice, "retry: {count: 1, every: PT1S}")
-    advance(timedelta(minutes=59))
-    assert len(calls) == 1
-    advance(timedelta(minutes=1))
-    assert (len(calls), fresh(invoice).status) == (2, "failed")
+    advance(timedelta(hours=4, minutes=59))
+    assert (len(calls), ProcessInstance.objects.get().activity) == (1, "retrying")
+    advance(timedelta(hours=20))
+    assert ([step.attempt for step in calls], fresh(invoice).status) == ([1] * 5, "draft")
+    advance(timedelta(minutes=2))
+    assert (calls[-1].attempt, fresh(invoice).status) == (2, "failed")
+
+
+def test_retry_after_no_time_at_all_does_not_spin(invoice, delegate):
+    calls = delegate("work", raises(flows.RetryAfter(0)))
+    routed(invoice, "retry: {count: 1, every: PT1S}")
+    advance(timedelta(seconds=2))
+    assert 10 < len(calls) < 60
 
 
 @pytest.mark.parametrize("disabled", [False, True])

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from datetime import timedelta
+from smtplib import SMTPRecipientsRefused
 
 import pytest
 from django.db import connection
@@ -11,11 +12,13 @@ from hypothesis import strategies as st
 
 import errorcodes
 import flows
+from flows.db import clock
+from flows.engine.advance import release
 from flows.engine.calls.retries import LONGEST_WAIT, wait
 from flows.models import Breaker, HistoryEntry, Incident, ProcessInstance, Token
 from flows.testing import advance
 from tests.shop.models import Invoice
-from tests.support import fresh, publish, raises
+from tests.support import fresh, one_batch, publish, raises
 
 GUARDED = (
     "work: delegate: work, breaker: partner, retry: {count: 2, every: PT30S}, onError: fail",
@@ -113,6 +116,89 @@ def test_retry_after_holds_the_whole_breaker(partner):
     partner.error = None
     advance(timedelta(minutes=2))
     assert statuses() == {"sent": 3}
+
+
+@pytest.mark.parametrize("breaker", ["", "breaker: partner,"])
+def test_a_provider_that_takes_five_a_second_charges_every_order(db, delegate, breaker):
+    taken = []
+
+    def charge(step):
+        if len(taken) >= 5 and clock.now() - taken[-5] < 1:
+            raise flows.RetryAfter(1)
+        taken.append(clock.now())
+
+    delegate("work", charge)
+    publish(f"work: delegate: work, {breaker} retry: {{count: 5, every: PT1S}}, onError: fail", *GUARDED[1:])
+    start(100)
+    advance(timedelta(seconds=25))
+    assert statuses() == {"sent": 100}
+
+
+def test_a_retry_after_holds_a_breaker_for_just_as_long_as_it_says(partner):
+    partner.error = flows.RetryAfter(5)
+    start(20)
+    advance(timedelta(seconds=7))
+    assert (len(partner.calls), Breaker.objects.get().closes_at is not None) == (2, True)
+    partner.error = None
+    advance(timedelta(seconds=3.5))
+    assert (statuses(), Breaker.objects.get().is_open) == ({"sent": 20}, False)
+
+
+def test_a_probes_retry_after_sets_the_next_probe(partner):
+    start(8)
+    advance(timedelta(seconds=20))
+    partner.error = flows.RetryAfter(5)
+    advance(timedelta(seconds=12))
+    partner.error = None
+    assert len(partner.calls) == 6
+    advance(timedelta(seconds=4))
+    assert not Breaker.objects.get().is_open
+
+
+@pytest.mark.parametrize("lose", [release, lambda claims: flows.cancel(claims[0].instance)])
+def test_a_probe_that_is_never_made_is_replaced(partner, lose):
+    start(8)
+    advance()
+    with clock.skipping() as skip:
+        skip(31)
+        (probe,) = one_batch(8).claims
+        skip(2)
+        assert not one_batch(8).claims
+        lose([probe])
+        partner.error = None
+        advance(timedelta(seconds=2))
+    assert not Breaker.objects.get().is_open
+
+
+def test_a_probe_that_meets_a_bad_record_is_replaced(partner):
+    start(8)
+    advance(timedelta(seconds=29))
+    partner.error = flows.PermanentError("No such account.")
+    advance(timedelta(seconds=1.2))
+    partner.error = None
+    advance(timedelta(seconds=2))
+    assert (statuses()["failed"] > 0, Breaker.objects.get().is_open) == (True, False)
+
+
+@pytest.mark.parametrize("code", [450, 550])
+def test_two_dead_mailboxes_open_no_breaker(db, delegate, code):
+    calls = delegate("work", raises(SMTPRecipientsRefused({"gone@example.com": (code, b"No such mailbox")})))
+    publish("work: delegate: work, breaker: mail, retry: {count: 5, every: PT1S}")
+    start(2)
+    advance(timedelta(seconds=10))
+    assert len(calls) == (12 if code == 450 else 2)
+    assert not Breaker.objects.filter(opened__isnull=False)
+
+
+def test_bad_records_do_not_keep_a_breaker_open(db, delegate):
+    delegate("work", lambda step: 1 / (step.record.reference == "good"))
+    publish(*GUARDED)
+    start(5)
+    advance(timedelta(minutes=20))
+    assert Breaker.objects.get().is_open
+    flows.start("Flow", Invoice.objects.create(reference="good"))
+    advance(timedelta(seconds=31))
+    assert statuses()["sent"] == 1
 
 
 def test_nothing_waits_for_ever(partner, settings):

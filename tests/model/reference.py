@@ -29,6 +29,8 @@ class Path:
     answered: bool = False
     attempts: int = 0
     spent: int = 0
+    #: When the first RetryAfter of this visit came.
+    snoozed: int | None = None
     #: The latest failure on this visit, and the one that routed the path.
     failure: str = ""
     error: str = ""
@@ -124,7 +126,8 @@ class Instance:
 
     def retry(self, paths):
         for path in paths:
-            path.spent = 0 if path.state == "stalled" else path.spent
+            if path.state == "stalled":
+                path.spent, path.snoozed = 0, None
             path.state = "ready"
         return bool(paths)
 
@@ -324,7 +327,13 @@ class Instance:
         made.append((-path.undoing[1] if path.undoing else path.visit, path.attempts + 1, outcome))
         if outcome in ("ok", "conflict"):
             return outcome == "ok"
-        path.attempts, path.spent, path.failure = path.attempts + 1, path.spent + 1, f"{step.id}#{len(made)}"
+        path.failure = f"{step.id}#{len(made)}"
+        if outcome == "later":
+            path.snoozed = self.around.now if path.snoozed is None else path.snoozed
+            if (due := self.around.now + HOUR * RETRY_AFTER_HOURS) < path.snoozed + 24 * HOUR:
+                path.state, path.due = "retrying", due
+                return False
+        path.attempts, path.spent = path.attempts + 1, path.spent + 1
         routes = {} if path.undoing else step.routes
         retries = step.retries or (0 if "onError" in routes else DEFAULT_RETRIES)
         if outcome in ("fault", "later") and path.spent <= retries:

@@ -24,7 +24,7 @@ from flows.engine.calls import breakers, claims, failures, timeouts
 from flows.engine.calls.capacity import callee_of
 from flows.engine.calls.claims import Claim
 from flows.engine.calls.current import CurrentCall, running
-from flows.engine.calls.retries import FailureKind, Next
+from flows.engine.calls.retries import CALLS_AGAIN, FailureKind
 from flows.engine.events import delivery
 from flows.engine.steps import reports
 from flows.exceptions import ClaimLost, TimeLimitExceeded
@@ -153,8 +153,10 @@ class _Attempt:
         if outdated.give_back(claim, error):
             return
         # A traceback is slow to format, and only an incident keeps one.
-        verdict = reports.judge(claim.token, claim.call, failure, claim.settings, is_probe=claim.is_probe)
-        if verdict not in (Next.RERUN, Next.RETRY):
+        verdict = reports.judge(
+            claim.instance, claim.token, claim.call, failure, claim.settings, is_probe=claim.is_probe
+        )
+        if verdict not in CALLS_AGAIN:
             failure = replace(failure, traceback=failures.traceback_of(error, secrets))
         try:
             self._send(reports.failed(failure, duration, is_probe=claim.is_probe))
@@ -165,4 +167,4 @@ class _Attempt:
             logger.log(level, text, claim.instance, claim.call.name, failure.message)
             return
         if name := claim.call.failure.breaker:
-            breakers.record_failure(name, failure, claim.instance.pk)
+            breakers.record_failure(name, failure, claim.instance, is_probe=claim.is_probe)

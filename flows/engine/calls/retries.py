@@ -13,6 +13,10 @@ MOST_CONFLICTS = 10
 MOST_DEATHS = 3
 #: A century: later than anyone waits, and early enough to be a date.
 LONGEST_WAIT = 100 * 365 * 86400.0
+#: For this long on one visit, a RetryAfter spends no attempt.
+LONGEST_SNOOZE = 86400.0
+#: Each snooze adds this to the least wait, so that `RetryAfter(0)` cannot call as fast as it can for a day.
+_LEAST_SNOOZE_STEP = 0.01
 
 
 class FailureKind(StrEnum):
@@ -38,6 +42,11 @@ class Failure:
     retries: int | None = None
     traceback: str = ""
 
+    @property
+    def retry_after(self) -> float | None:
+        """The seconds that a RetryAfter asks for. None for any other failure."""
+        return min(self.delay, LONGEST_WAIT) if self.delay is not None and self.retries is None else None
+
     def stored(self) -> StoredFailure:
         values: Any = dict(vars(self))
         values["nature"] = values.pop("kind")
@@ -52,16 +61,22 @@ class Failure:
 class Next(Enum):
     #: Run again at once, without using up an attempt.
     RERUN = auto()
+    #: Wait as long as a RetryAfter says, without using up an attempt.
+    SNOOZE = auto()
     RETRY = auto()
     STALL = auto()
 
 
+CALLS_AGAIN = (Next.RERUN, Next.SNOOZE, Next.RETRY)
+
+
 def judge(
-    failure: Failure, policy: FailurePolicy, *, default: Retry, used: int, streak: int, is_probe: bool
+    failure: Failure, policy: FailurePolicy, *, default: Retry, used: int, streak: int, snoozed: float, is_probe: bool
 ) -> Next | Edge:
     """Decide whether a failed call is run again, retried later, stalled, or routed along the returned edge.
 
     `used` counts earlier failed attempts, and `streak` the conflicts or deaths in a row, this one included.
+    `snoozed` is the seconds since the visit's first RetryAfter.
     """
     caught = failure.name if failure.kind == FailureKind.BUSINESS else failure.code
     if caught is not None and caught in policy.catch:
@@ -73,6 +88,8 @@ def judge(
             return Next.RERUN
         case FailureKind.DEATH if streak < MOST_DEATHS:
             return Next.RERUN
+        case FailureKind.FAULT if failure.retry_after is not None and snoozed + failure.retry_after <= LONGEST_SNOOZE:
+            return Next.SNOOZE
         case FailureKind.FAULT if is_probe:
             return Next.RERUN
         case FailureKind.FAULT if _follows_worker(failure, policy) or used < further_attempts(policy, default):
@@ -99,6 +116,11 @@ def next_attempt_at(
         cap=retry.max_every.after(failed_at) - failed_at if retry.max_every else LONGEST_WAIT,
         jitter=retry.jitter * chance,
     )
+
+
+def snooze_ends(failure: Failure, *, earlier: int, failed_at: float) -> float:
+    """Return when to call again after a RetryAfter that follows so many `earlier` ones."""
+    return failed_at + max(failure.retry_after or 0, earlier * _LEAST_SNOOZE_STEP)
 
 
 def wait(*, every: float, failures: int, backoff: float = 1, cap: float = LONGEST_WAIT, jitter: float = 0) -> float:

@@ -24,16 +24,15 @@ def begin(run: Run, token: Token, call: Call) -> None:
     may_claim = (batch.room > 0 and call.topic in batch.topics) if call.is_external else lacks is None
     is_probe = passes_breaker = False
     if (name := call.failure.breaker) and (breaker := batch.admission.open_breaker(name)):
-        token.held_since = token.held_since or batch.now
-        gives_up = breakers.give_up_at(name, token.held_since)
-        passes_breaker = batch.now >= gives_up
-        if not passes_breaker and batch.now < (breaker.probe_due or 0):
+        if until := breakers.held_until(breaker, token, batch.now):
             token.breaker = name
-            run.set_state(token, TokenState.HELD, gives_up)
+            run.set_state(token, TokenState.HELD, until)
             return
-        is_probe = may_claim and not passes_breaker and breakers.grant_probe(breaker, batch.now)
+        passes_breaker = breaker.is_open
+        if is_probe := may_claim and passes_breaker and not breakers.has_given_up(breaker, token, batch.now):
+            breakers.take_probe(breaker, token, batch.now)
     if may_claim:
-        _claim(run, token, call, is_probe=is_probe, passes_breaker=passes_breaker or is_probe)
+        _claim(run, token, call, is_probe=is_probe, passes_breaker=passes_breaker)
     elif call.is_external:
         token.topic = call.topic
         if token.state != TokenState.OFFERED:

@@ -18,7 +18,7 @@ from flows.engine.settings import Settings
 from flows.engine.steps import calls, writes
 from flows.exceptions import WorkerLost
 from flows.language.graph import Call, Edge
-from flows.models import Token
+from flows.models import ProcessInstance, Token
 from flows.models.history import Kind
 from flows.records import events
 from flows.state import Report, TokenState
@@ -29,15 +29,18 @@ _ANY_GROUP = 1_000_000
 _chance = random.SystemRandom()
 
 
-def judge(token: Token, call: Call, failure: Failure, settings: Settings, *, is_probe: bool) -> Next | Edge:
+def judge(
+    instance: ProcessInstance, token: Token, call: Call, failure: Failure, settings: Settings, *, is_probe: bool
+) -> Next | Edge:
     """Decide what follows this failure of the token's call, by `retries.judge`."""
-    streak = _streak(token, failure)
+    streak, snoozes = _streak(token, failure), token.data.get("snoozes")
     return retries.judge(
         failure,
         call.failure,
         default=settings.default_retry,
         used=token.attempts_used,
         streak=streak,
+        snoozed=clock.now() + instance.skipped_seconds - snoozes[1] if snoozes else 0,
         is_probe=is_probe,
     )
 
@@ -120,10 +123,10 @@ def lease_ended(run: Run, token: Token) -> None:
 def _after_failure(run: Run, token: Token, call: Call, report: Report, details: dict[str, Any]) -> None:
     """Record a failed attempt, then rerun the call, schedule its retry, take its error route, or stall."""
     failure = Failure.restore(report["failure"])
-    verdict = judge(token, call, failure, run.batch.settings, is_probe=report["probe"])
+    verdict = judge(run.instance, token, call, failure, run.batch.settings, is_probe=report["probe"])
     token.keep({"streak": (failure.kind, _streak(token, failure))})
     token.code, token.message = failure.code, failure.message
-    is_final = verdict not in (Next.RERUN, Next.RETRY)
+    is_final = verdict not in retries.CALLS_AGAIN
     run.batch.pending.announce(
         signals.step_failed,
         instance=run.instance,
@@ -135,7 +138,7 @@ def _after_failure(run: Run, token: Token, call: Call, report: Report, details: 
     )
     if is_final and call.failure_event and (record := _stored_record(run)):
         run.batch.record_events += events.of_write(record, frozenset({call.failure_event}), origin=run.instance.pk)
-    if verdict is not Next.RERUN:
+    if verdict not in (Next.RERUN, Next.SNOOZE):
         token.attempts, token.attempts_used = token.attempts + 1, token.attempts_used + 1
     if isinstance(verdict, Edge):
         if failure.kind != FailureKind.BUSINESS:
@@ -147,6 +150,10 @@ def _after_failure(run: Run, token: Token, call: Call, report: Report, details: 
     if verdict is Next.RERUN:
         run.set_state(token, TokenState.READY, run.batch.now)
         run.arrivals.append(token)
+    elif verdict is Next.SNOOZE:
+        earlier, first = token.data.get("snoozes", (0, report["at"] + run.instance.skipped_seconds))
+        token.keep({"snoozes": (earlier + 1, first)})
+        run.set_state(token, TokenState.RETRYING, retries.snooze_ends(failure, earlier=earlier, failed_at=report["at"]))
     elif verdict is Next.RETRY:
         due = retries.next_attempt_at(
             failure,

@@ -11,7 +11,7 @@ from flows import conf
 from flows.management.arguments import name
 from flows.management.subcommands.base import Subcommand
 from flows.management.terminal import Column, Terminal, counted, time_of
-from flows.models import Incident, Pause, ProcessDefinition
+from flows.models import Breaker, Incident, Pause, ProcessDefinition
 from flows.models.instances import Activity
 from flows.operations import controls, definitions, health, overview
 
@@ -99,7 +99,7 @@ def _show_breakers(terminal: Terminal) -> None:
         (
             (
                 breaker.name,
-                "open" if breaker.is_open else "closed",
+                _state_of(breaker),
                 f"{status.held:,}",
                 time_of(breaker.next_probe_at),
                 breaker.message if breaker.failures else "",
@@ -108,6 +108,12 @@ def _show_breakers(terminal: Terminal) -> None:
             for breaker in [status.breaker]
         ),
     )
+
+
+def _state_of(breaker: Breaker) -> str:
+    if breaker.closes_at:
+        return f"open until {time_of(breaker.closes_at)}"
+    return "open" if breaker.is_open else "closed"
 
 
 def _verdict(found: health.Health) -> str:

@@ -16,6 +16,7 @@ from flows.engine.calls.retries import Failure, FailureKind
 from flows.engine.run import Run
 from flows.engine.steps import reports
 from flows.exceptions import BusinessError, NotFound, WrongState
+from flows.models import ProcessInstance
 from flows.models.history import Kind
 from flows.operations import interventions
 from flows.operations.base import actor_of, batch_by
@@ -139,7 +140,7 @@ def _report(text_id: str, worker: str, values: Values, verdict: _Verdict, by: An
         # Raised outside the transaction, so that the cancellation is committed.
         raise tasks.lost(task_id)
     if breaker:
-        _update_breaker(breaker, failure, task_id.instance, went_through_open=notes.passes_breaker)
+        _update_breaker(breaker, failure, run.instance, notes)
 
 
 def _produced(task: Task, values: Values) -> dict[str, Any]:
@@ -157,14 +158,14 @@ def _restore(run: Run, before: Mapping[str, Any], names: frozenset[str]) -> None
         run.instance.vars = kept | {name: before[name] for name in names if name in before and name in run.vars}
 
 
-def _update_breaker(name: str, failure: Failure | None, instance_id: int, *, went_through_open: bool) -> None:
+def _update_breaker(name: str, failure: Failure | None, instance: ProcessInstance, notes: tasks.Notes) -> None:
     try:
         if failure is None:
             if (breaker := breakers.look_up(name)) and breaker.failures:
-                breakers.record_success(name, went_through_open=went_through_open)
+                breakers.record_success(name, went_through_open=notes.passes_breaker)
         elif failure.kind != FailureKind.BUSINESS:
             # Workers count down to `retries: 0` by habit, so that too counts against the dependency.
-            breakers.record_failure(name, replace(failure, kind=FailureKind.FAULT), instance_id)
+            breakers.record_failure(name, replace(failure, kind=FailureKind.FAULT), instance, is_probe=notes.is_probe)
     except DatabaseError:
         # The answer is stored, and the worker must not be told otherwise.
         logger.exception("Breaker %s could not be told of an external attempt.", name)
