@@ -29,6 +29,8 @@ DEFAULTS: Mapping[str, Any] = {
     "APP_URL": "",
     # By breaker name, overrides of BREAKER_DEFAULTS.
     "BREAKERS": {},
+    # By name, a limit on calls: any of `rate`, `per` and `atOnce`.
+    "LIMITS": {},
     # How many steps a path may take without waiting for a timer, an event or a person.
     "STEP_LIMIT": 5000,
     # How long finished instances are kept. None keeps them for ever.

@@ -6,7 +6,7 @@ one takes a data migration.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NotRequired, TypedDict
 
 from django.db.models import QuerySet, TextChoices
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
         claim: Any
         queue: Any
         blocked_since: Any
+        allowance: Any
 
 
 class TokenState(TextChoices):
@@ -37,6 +38,8 @@ class TokenState(TextChoices):
     WAITING = "waiting", _("waiting")
     OFFERED = "offered", _("waiting for an external worker")
     HELD = "held", _("held by a breaker")
+    #: It waits for a slot in its `allowance`.
+    LIMITED = "limited", _("waiting for a limit")
     PAUSED = "paused", _("paused")
     #: It has an open incident.
     STALLED = "stalled", _("stalled")
@@ -46,18 +49,21 @@ _S = TokenState
 
 #: Where a token may go from each state. It may also stay in its state, and be removed in any.
 TRANSITIONS: Mapping[str, frozenset[TokenState]] = {
-    _S.READY: frozenset({_S.RUNNING, _S.WAITING, _S.OFFERED, _S.HELD, _S.PAUSED, _S.STALLED}),
+    _S.READY: frozenset({_S.RUNNING, _S.WAITING, _S.OFFERED, _S.HELD, _S.LIMITED, _S.PAUSED, _S.STALLED}),
     _S.RUNNING: frozenset({_S.REPORTED, _S.READY, _S.OFFERED, _S.STALLED}),
     _S.REPORTED: frozenset({_S.READY, _S.RETRYING, _S.STALLED}),
     _S.RETRYING: frozenset({_S.READY, _S.STALLED}),
     _S.WAITING: frozenset({_S.READY, _S.STALLED}),
-    _S.OFFERED: frozenset({_S.RUNNING, _S.READY, _S.HELD, _S.PAUSED, _S.STALLED}),
+    _S.OFFERED: frozenset({_S.RUNNING, _S.READY, _S.HELD, _S.LIMITED, _S.PAUSED, _S.STALLED}),
     _S.HELD: frozenset({_S.READY, _S.STALLED}),
+    _S.LIMITED: frozenset({_S.READY, _S.STALLED}),
     _S.PAUSED: frozenset({_S.READY, _S.STALLED}),
     _S.STALLED: frozenset({_S.READY, _S.REPORTED, _S.WAITING}),
 }
 #: An attempt is in progress from its claim until a batch has read its report.
 IN_ATTEMPT = frozenset({_S.RUNNING, _S.REPORTED})
+#: A token keeps its slot in an allowance while it moves from one of these states to another, or to running.
+_BEFORE_CLAIM = frozenset({_S.READY, _S.OFFERED})
 
 #: The move from running to reported, for a worker that has not locked the token. It changes nothing once the claim is
 #: gone. Its parameters are the time, the report, the token's id and the claim.
@@ -74,6 +80,8 @@ def move(token: _Token, state: TokenState, *, due: float | None, now: float) -> 
         raise IllegalTransition(f"A token cannot go from {token.state} to {state}.")
     if token.state in IN_ATTEMPT and state != _S.RUNNING:
         _stop_running(token)
+    if token.allowance and state != _S.RUNNING and not {token.state, state} <= _BEFORE_CLAIM:
+        token.allowance = ""
     token.state, token.due, token.since, token.blocked_since, token.queue = state.value, due, now, None, ""
 
 
@@ -86,6 +94,14 @@ def remove(token: _Token) -> None:
 def resume(tokens: QuerySet[Any], *, now: float) -> int:
     """Make the paused ones among these tokens ready, in one statement, and return how many."""
     return tokens.filter(state=_S.PAUSED).update(state=_S.READY, due=now, since=now)
+
+
+def admit_sql(ids: Sequence[int], condition: str, *, now: float) -> str:
+    """The move from limited to ready, with a slot, for tokens that no batch has locked. They fall due in this order."""
+    dues = " ".join(f"WHEN {pk:d} THEN {now - (len(ids) - place) * 1e-6!r}" for place, pk in enumerate(ids))
+    # Written so that the planner goes by id, and not through the index of all limited tokens.
+    changes = f"due = CASE id {dues} END, since = {now!r}"
+    return f"UPDATE flows_token SET state = 'ready', {changes} WHERE {condition} AND state || '' = 'limited'"
 
 
 def queue_name(process: str, callee: str = "") -> str:
@@ -186,6 +202,8 @@ class TokenData(TypedDict, total=False):
     lost: bool
     #: Its worker has been lost again. This many such calls may run together, or did when it was last claimed.
     suspect: int
+    #: Under a limit: its latest claim, and when that attempt's time limit ends.
+    slot: tuple[str, float]
     #: At a `compensate` step, the call that is being undone.
     undoes: CompletedCall
     external: ExternalNotes

@@ -21,8 +21,20 @@ from flows.engine.attempts import attempt as attempts
 from flows.engine.calls import breakers
 from flows.engine.calls.capacity import Capacity
 from flows.engine.calls.claims import Claim
+from flows.engine.limits import granting
 from flows.engine.scheduling import Scheduler
-from flows.models import Breaker, HistoryEntry, Incident, Message, ProcessDefinition, ProcessInstance, Token, UserTask
+from flows.models import (
+    Breaker,
+    HistoryEntry,
+    Incident,
+    Message,
+    ProcessDefinition,
+    ProcessInstance,
+    Recount,
+    Token,
+    Usage,
+    UserTask,
+)
 from flows.models.history import Kind
 from flows.operations import messages
 from flows.worker import wakeups
@@ -31,8 +43,10 @@ __all__ = ["advance", "assert_path", "failing", "path_of"]
 
 _BATCH = 64
 _UNIX_TIMES = {
-    Token: ("due", "since", "held_since", "blocked_since"),
+    Token: ("due", "since", "held_since", "limited_since", "blocked_since"),
     Breaker: ("opened", "probe_due"),
+    Usage: ("until",),
+    Recount: ("due",),
     Message: ("sent", "due", "taken"),
 }
 
@@ -46,6 +60,7 @@ def advance(delta: timedelta = timedelta(0)) -> None:
         raise ValueError(f"Time can only be skipped forward, not by {delta}.")
     seconds, skipped = delta.total_seconds(), 0.0
     with wakeups.muted(), clock.skipping() as skip:
+        granting.tend()
         _run_due()
         while skipped < seconds:
             breakers.tend()

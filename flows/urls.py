@@ -2,7 +2,18 @@
 
 from django.urls import include, path, re_path
 
-from flows.api import actions, controls, definitions, incidents, instances, messages, migration, monitoring, tasks
+from flows.api import (
+    actions,
+    controls,
+    definitions,
+    incidents,
+    instances,
+    limits,
+    messages,
+    migration,
+    monitoring,
+    tasks,
+)
 from flows.api.views import NoSuchAddress
 
 app_name = "flows"
@@ -34,6 +45,7 @@ urlpatterns = [
     path("breakers/", controls.Breakers.as_view(), name="breakers"),
     path("breakers/<path:name>/close/", controls.CloseBreaker.as_view(), name="breaker-close"),
     path("breakers/<path:name>/", controls.OneBreaker.as_view(), name="breaker"),
+    path("limits/", limits.Limits.as_view(), name="limits"),
     path("health/", monitoring.Health.as_view(), name="health"),
     path("overview/", monitoring.Overview.as_view(), name="overview"),
     path("metrics/", monitoring.Metrics.as_view(), name="metrics"),

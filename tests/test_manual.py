@@ -95,6 +95,16 @@ def test_outages(run_page, delegate):
     assert ProcessInstance.objects.get().definition.version == 2
 
 
+def test_limits(run_page, delegate, settings):
+    calls = delegate("charge")
+    settings.FLOWS = settings.FLOWS | {"LIMITS": {"psp": {"rate": 5}, "crm": {"atOnce": 1}}}
+    settings.FLOWS = settings.FLOWS | run_page("limits.md")["FLOWS"]
+    for _ in range(6):
+        flows.start("Collect", models.Invoice.objects.create())
+    advance()
+    assert len(calls) == 5
+
+
 def test_testing(run_page, mailoutbox):
     case = run_page("testing.md")["DeliveryTests"]
     names = unittest.defaultTestLoader.getTestCaseNames(case)

@@ -14,7 +14,7 @@ def main() -> None:
     django.setup()
     from django.conf import settings
 
-    from benchmarks.features import messaging, operating, records, steps, working
+    from benchmarks.features import limiting, messaging, operating, records, steps, working
     from benchmarks.features.bench import Bench
 
     settings.EMAIL_BACKEND = "django.core.mail.backends.locmem.EmailBackend"
@@ -23,6 +23,7 @@ def main() -> None:
     print(f"\n| On {connection.display_name} | Takes |\n| --- | --- |")
     groups = [steps.shapes, working.saves, working.publishing, working.fan_out, working.tasks, working.external_work]
     groups += [messaging.messages]
+    groups += [limiting.limit_rate, limiting.limit_backlog, limiting.limit_keys]
     groups += [operating.bulk_retry, operating.pruning, operating.lists, operating.idleness, operating.start_up]
     # Last, as it leaves models behind.
     groups.append(records.registering)

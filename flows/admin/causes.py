@@ -12,6 +12,7 @@ from django.utils.translation import gettext as _
 from flows.admin import actions, lists
 from flows.admin.selection import Selection
 from flows.db import clock
+from flows.engine.limits.rules import limit_of
 from flows.models import Incident, Token
 from flows.models.incidents import IncidentQuerySet
 from flows.operations.selection import OF_UNFINISHED_INSTANCE
@@ -29,7 +30,7 @@ class Cause:
     selection: Selection
     #: The filters that narrow the selection to this group.
     filters: dict[str, Any]
-    #: Whether a breaker or a pause holds the group's newest token, in which case a retry would be refused.
+    #: Whether a breaker, a limit or a pause holds the group's newest token, in which case a retry would be refused.
     is_held: bool = False
 
     @property
@@ -58,6 +59,8 @@ def trouble_of(token: Token, listing: lists.Listing) -> str:
         return _("No worker has fetched from the topic “%s”.") % token.topic
     if listing is lists.OVERDUE:
         return _("Someone keeps its record locked.") if token.blocked_since else _("No worker has taken it.")
+    if listing is lists.HELD and token.state == Token.State.LIMITED:
+        return _("Waiting for the limit “%s”.") % limit_of(token.allowance)
     if listing is lists.HELD:
         return _("Paused.") if token.state == Token.State.PAUSED else _("The breaker “%s” is open.") % token.breaker
     return token.message
@@ -98,7 +101,7 @@ def _of_tokens(selection: Selection, limit: int) -> list[Cause]:
             since=clock.moment(group["first"]),
             selection=selection,
             filters={name: group[column] for name, column in keys.items()},
-            is_held=examples[group["newest"]].state in (Token.State.HELD, Token.State.PAUSED),
+            is_held=examples[group["newest"]].state in (Token.State.HELD, Token.State.LIMITED, Token.State.PAUSED),
         )
         for group in largest
         if group["newest"] in examples

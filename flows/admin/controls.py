@@ -9,6 +9,7 @@ from django.utils.translation import gettext as _
 from django.utils.translation import ngettext
 
 from errorcodes import EngineError
+from flows.admin import limits
 from flows.admin.base import VIEW_ANY, Viewer
 from flows.admin.bulk import ReasonForm
 from flows.admin.paging import number
@@ -23,7 +24,9 @@ def listing(viewer: Viewer) -> HttpResponse:
     viewer.require(*VIEW_ANY, PAUSE)
     pauses = list(Pause.objects.order_by("process", "step", "breaker"))
     breakers = list(controls.breaker_statuses().values())
-    return viewer.render("breakers", "breaker", _("Breakers and pauses"), breakers=breakers, pauses=pauses)
+    return viewer.render(
+        "breakers", "breaker", _("Breakers and pauses"), breakers=breakers, pauses=pauses, limits=limits.table()
+    )
 
 
 def control(viewer: Viewer) -> HttpResponse:

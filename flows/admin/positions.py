@@ -10,11 +10,12 @@ from typing import Any
 from django.db.models.fields.json import KT
 from django.utils.translation import gettext as _
 
-from flows.admin import actions, causes, lists
+from flows.admin import actions, causes, limits, lists
 from flows.admin.base import Viewer
 from flows.language.graph import ConditionWait, EventWait, MessageWait, Node, TimedWait
 from flows.models import Incident, ProcessInstance, Token, UserTask
 from flows.operations.actions import RERUN, for_path
+from flows.operations.limits import places
 from flows.operations.selection import Filter
 from flows.state import TokenState
 
@@ -27,6 +28,7 @@ TONES: dict[str, str] = {
     TokenState.WAITING: "waiting",
     TokenState.OFFERED: "waiting",
     TokenState.HELD: "held",
+    TokenState.LIMITED: "held",
     TokenState.PAUSED: "held",
     TokenState.STALLED: "stalled",
 }
@@ -53,7 +55,9 @@ def of(viewer: Viewer, instances: Sequence[ProcessInstance]) -> dict[int, list[P
     late = dict.fromkeys(tokens.overdue().values_list("pk", flat=True), lists.OVERDUE)
     late |= dict.fromkeys(tokens.unfetched().values_list("pk", flat=True), lists.UNFETCHED)
     found = defaultdict(list)
-    for token in tokens.order_by("pk"):
+    ordered = list(tokens.order_by("pk"))
+    in_line = places(ordered)
+    for token in ordered:
         step = graphs[token.instance_id].steps.get(token.step)
         if step and step.is_join and token.state == TokenState.WAITING:
             continue
@@ -61,6 +65,8 @@ def of(viewer: Viewer, instances: Sequence[ProcessInstance]) -> dict[int, list[P
             token=token, tone=TONES[token.state], incident_id=incidents.get(token.visit), task=tasks.get(token.visit)
         )
         _explain(viewer, position, step, late.get(token.pk))
+        if place := in_line.get(token.pk):
+            position.note = limits.explain(place)
         found[token.instance_id].append(position)
     return found
 

@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 from django.db.models import Model, Prefetch, QuerySet
-from drf_spectacular.utils import OpenApiParameter
+from drf_spectacular.utils import OpenApiParameter, extend_schema_field
 from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
 from flows.api import fields, filters
+from flows.api.limits import PlaceSerializer
 from flows.api.pages import PageQuery
 from flows.api.records import RecordField
 from flows.api.views import FlowView, operation
 from flows.exceptions import InvalidInput
 from flows.models import HistoryEntry, ProcessDefinition, ProcessInstance, Token
 from flows.models.instances import Activity, State
-from flows.operations import definitions, records, selection, starting
+from flows.operations import definitions, limits, records, selection, starting
 from flows.operations.permissions import START, VIEW_INSTANCES
 
 
@@ -31,6 +33,20 @@ class CurrentStepSerializer(fields.Output):
     message = serializers.CharField(allow_blank=True)
     next_attempt_at = fields.Moment(source="due_at", allow_null=True, help_text="Set while a retry waits or is queued.")
     timer_at = fields.Moment(source="due_at", allow_null=True, help_text="When a waiting step's next timer fires.")
+    limit = serializers.SerializerMethodField(help_text="Set while it waits for a limit.")
+
+    @extend_schema_field(PlaceSerializer(allow_null=True))
+    def get_limit(self, token: Token) -> Any:
+        if token.state != Token.State.LIMITED:
+            return None
+        return PlaceSerializer(self._places[token.pk]).data
+
+    @cached_property
+    def _places(self) -> dict[int, limits.Place]:
+        """For the whole page at once, which reads each line only once."""
+        shown: Any = self.root.instance
+        page: Any = [shown] if isinstance(shown, ProcessInstance) else shown
+        return limits.places(token for instance in page for token in instance.tokens.all())
 
     def to_representation(self, instance: Token) -> dict[str, Any]:
         shown: dict[str, Any] = super().to_representation(instance)

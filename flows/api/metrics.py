@@ -17,7 +17,7 @@ from flows.language.graph import Event
 from flows.models import AttemptStatistic, Incident, Listener, Pause, Token
 from flows.models.history import DURATION_BUCKETS
 from flows.models.instances import Activity
-from flows.operations import messages
+from flows.operations import limits, messages
 from flows.operations.controls import breaker_statuses
 from flows.operations.health import health
 
@@ -31,7 +31,7 @@ class _Scrape:
     counts: Counts
 
     def collect(self) -> Iterable[Metric]:
-        return [*_attempts(), *_processes(self.counts), *_workers(), *_holds(), *_messages()]
+        return [*_attempts(), *_processes(self.counts), *_workers(), *_holds(), *_limits(), *_messages()]
 
 
 def exposition(counts: Counts) -> bytes:
@@ -92,6 +92,18 @@ def _holds() -> Iterator[Metric]:
     yield _gauge("flows_breaker_held", "Steps that wait for the breaker to close.", ["breaker"], held)
     scope = ("process", "step", "breaker")
     yield _gauge("flows_paused", "1 for each pause.", scope, dict.fromkeys(Pause.objects.values_list(*scope), 1))
+
+
+def _limits() -> Iterator[Metric]:
+    statuses = limits.statuses()
+    for name, attribute, about in [
+        ("waiting", "waiting", "Steps that wait for the limit."),
+        ("running", "running", "Calls under way under the limit."),
+        ("held_back", "held_back", "Its allowances that a RetryAfter holds back."),
+        ("wait_seconds", "wait", "About how long the last step in its longest line has left to wait."),
+    ]:
+        values = {(status.name,): value for status in statuses if (value := getattr(status, attribute)) is not None}
+        yield _gauge(f"flows_limit_{name}", about, ["limit"], values)
 
 
 def _messages() -> Iterator[Metric]:

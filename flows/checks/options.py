@@ -94,6 +94,20 @@ def _breakers(where: str, breakers: Any) -> Iterator[CheckMessage]:
         yield from _keyed(BREAKER_RULES)(f'{where}["{name}"]', given)
 
 
+def _limits(where: str, limits: Any) -> Iterator[CheckMessage]:
+    if not isinstance(limits, dict) or not all(isinstance(name, str) and name.isprintable() for name in limits):
+        yield _bad(where, limits, 'Give a dict by limit name, such as {"psp": {"rate": 5, "per": "PT1S"}}.')
+        return
+    for name, given in limits.items():
+        place = f'{where}["{name}"]'
+        if problems := list(_keyed(LIMIT_RULES)(place, given)):
+            yield from problems
+        elif "rate" not in given and "per" in given:
+            yield _bad(place, given, '"per" is the period of a rate. Add a "rate", or remove it.')
+        elif not given:
+            yield _bad(place, given, 'Give a "rate", an "atOnce", or both.')
+
+
 def _cluster(place: str, name: Any) -> Iterator[CheckMessage]:
     options = getattr(settings, "Q_CLUSTER", None)
     known = [conf.main_cluster(), *options.get("ALT_CLUSTERS", ())] if isinstance(options, dict) else []
@@ -134,6 +148,7 @@ BREAKER_RULES: Mapping[str, Rule] = {
     "releaseOver": _zero_or_more,
     "giveUpAfter": _positive,
 }
+LIMIT_RULES: Mapping[str, Rule] = {"rate": _count(1), "per": _positive, "atOnce": _count(1)}
 RULES: Mapping[str, Rule] = {
     "CLUSTER": _cluster,
     "CONCURRENCY": _count(1),
@@ -144,6 +159,7 @@ RULES: Mapping[str, Rule] = {
     "CONFIG": _config,
     "APP_URL": _must_be('the absolute address of the site, such as "https://example.com"', _is_site_address),
     "BREAKERS": _breakers,
+    "LIMITS": _limits,
     "STEP_LIMIT": _count(1),
     "KEEP": _must_be(f"None, or a duration: {_DURATION}", lambda value: value is None or _is_duration(value, 0)),
     "MESSAGE_KEEP": _must_be(

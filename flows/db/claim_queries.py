@@ -29,11 +29,12 @@ class Locked(NamedTuple):
 
 @dataclass(frozen=True)
 class QueueStatus:
-    #: When the first token that is in no queue falls due.
+    #: When the first token that is in no queue falls due, or an allowance may have room for one.
     earliest_due: float
     message_due: float
     #: The queues that hold tokens, each with the due time of its first.
     queues: dict[str, float]
+    recount_due: float = math.inf
 
     @property
     def dues(self) -> list[float]:
@@ -58,9 +59,12 @@ def queue_status() -> QueueStatus:
         " FROM queues WHERE name <> ''"
         " UNION ALL SELECT '', (SELECT min(due) FROM flows_token WHERE queue = '' AND due IS NOT NULL)"
         " UNION ALL SELECT NULL, (SELECT min(due) FROM flows_message WHERE due IS NOT NULL)"
+        " UNION ALL SELECT 'limits', (SELECT min(due) FROM flows_recount)"
     )
     heads = {name: math.inf if due is None else due for name, due in rows}
-    return QueueStatus(heads.pop(""), heads.pop(None), heads)
+    # The name of every queue holds a tab.
+    recount_due = heads.pop("limits")
+    return QueueStatus(min(heads.pop(""), recount_due), heads.pop(None), heads, recount_due)
 
 
 def longest_due(now: float, limit: int) -> list[Locked]:

@@ -15,6 +15,8 @@ from flows.engine.calls.capacity import Capacity
 from flows.engine.calls.claims import Claim
 from flows.engine.correlation import correlate
 from flows.engine.gate_limits import SlowGate
+from flows.engine.limits.granting import grant
+from flows.engine.limits.underway import end_orphan
 from flows.engine.scheduling import Scheduler
 from flows.exceptions import TimeLimitExceeded
 from flows.state import TokenState
@@ -27,7 +29,7 @@ _PATIENCE = 0.25
 
 @dataclass(frozen=True)
 class Advanced:
-    #: How many instances and messages were dealt with. If any were, more may be due now.
+    #: How many instances, messages and allowances were dealt with. If any were, more may be due now.
     moved: int = 0
     claims: list[Claim] = field(default_factory=list)
     #: The ids of the tokens that keep being deferred.
@@ -37,6 +39,7 @@ class Advanced:
 def advance(scheduler: Scheduler, status: QueueStatus, capacity: Capacity, *, size: int, reported: int = 0) -> Advanced:
     """Move about `size` instances, and at least the `reported` ones. Claim the calls that `capacity` has room for."""
     messages = correlate() if status.message_due <= clock.now() else 0
+    messages += grant() if status.recount_due <= clock.now() else 0
     batch = Batch(in_worker=True, capacity=capacity)
 
     def recover(error: TimeLimitExceeded) -> None:
@@ -74,8 +77,12 @@ def release(claims: Collection[Claim]) -> None:
     was_due = {claim.token.claim: claim.was_due for claim in claims if claim.token.claim}
     with atomic():
         batch = Batch(in_worker=True)
+        batch.slots.unused = {claim.token.claim for claim in claims if not claim.began}
         for run in batch.lock({claim.instance.pk for claim in claims}, with_records=False):
             for token in run.tokens:
                 if token.claim in was_due:
-                    run.set_state(token, TokenState.READY, was_due[token.claim])
+                    run.set_state(token, TokenState.READY, was_due.pop(token.claim))
         batch.save()
+    for claim in claims:
+        if claim.token.claim in was_due:
+            end_orphan(claim)

@@ -114,6 +114,10 @@ class Batch(BatchContext):
             for token in run.tokens:
                 (old_tokens if token.pk else new_tokens).append(token)
         columns, writes = bulk.columns_of(Token), bulk.Writes()
+        if "slots" in vars(self):
+            self.slots.write(writes, self.claims, set(self.dropped))
+            if self.slots.has_asked and not self.in_worker:
+                signals.work_due.send(Token, at=self.now)
         writes.delete(Token, self.dropped)
         changed = {c for t in old_tokens for c, was in self._loaded[t.pk].items() if t.__dict__.get(c) != was}
         writes.update(Token, tuple(column for column in columns if column in changed), old_tokens)
@@ -149,6 +153,8 @@ class Batch(BatchContext):
         """Copy the tokens' loaded values, so that `save` writes only the columns that change."""
         for token in tokens:
             self._loaded[token.pk] = token.__dict__.copy()
+            if token.allowance:
+                self.slots.watch(token, self._loaded[token.pk])
             if token.awaits:
                 self.inbox.expect_message(token)
 

@@ -11,6 +11,7 @@ from flows.engine.calls.admission import Admission
 from flows.engine.calls.capacity import Capacity
 from flows.engine.calls.claims import Claim
 from flows.engine.inbox import Inbox
+from flows.engine.limits.slots import Slots
 from flows.engine.pending import PendingWrites
 from flows.engine.settings import Settings
 from flows.records.events import RecordEvent
@@ -53,3 +54,7 @@ class BatchContext:
     @cached_property
     def admission(self) -> Admission:
         return Admission(self.now)
+
+    @cached_property
+    def slots(self) -> Slots:
+        return Slots(self.now)

@@ -96,7 +96,7 @@ def _take_step(run: Run, token: Token) -> None:
     if token.state == TokenState.RUNNING:
         reports.lease_ended(run, token)
         return
-    if token.state in (TokenState.RETRYING, TokenState.HELD):
+    if token.state in (TokenState.RETRYING, TokenState.HELD, TokenState.LIMITED):
         run.set_state(token, TokenState.READY, token.due)
     step = run.step_of(token)
     if token.state != TokenState.WAITING:

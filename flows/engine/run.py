@@ -132,8 +132,8 @@ class Run:
         """Put the token at a step, ready to take it, with a new visit and no attempts yet."""
         token.step, token.visit, token.steps_since_wait = step, nonce(), token.steps_since_wait + 1
         token.attempts = token.attempts_used = 0
-        token.code = token.report = token.held_since = token.awaits = None
-        token.message = token.topic = token.breaker = ""
+        token.code = token.report = token.held_since = token.limited_since = token.awaits = None
+        token.message = token.topic = token.breaker = token.allowance = ""
         token.data = cast(TokenData, {key: value for key, value in token.data.items() if key in _CARRIED})
         self.set_state(token, TokenState.READY, self.batch.now)
         self.arrivals.append(token)

@@ -135,6 +135,14 @@ class Retry:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Limit:
+    #: Its name in FLOWS["LIMITS"].
+    name: str
+    #: Each value of this has an allowance of its own.
+    key: FieldValue | VarValue | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
 class FailurePolicy:
     retry: Retry | None = None
     #: Whether `onError` is declared. `on_error` alone cannot say, since it is None for `end`.
@@ -209,6 +217,8 @@ class Node:
     #: The vars that it may read, and may set. None where the definition does not say.
     uses: frozenset[str] | None = None
     produces: frozenset[str] | None = None
+    #: What its calls, and their undos, count against.
+    limit: Limit | None = None
     #: What happens when its attempts fail. Empty unless it is a call.
     failure: FailurePolicy = field(default_factory=FailurePolicy)
 

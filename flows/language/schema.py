@@ -73,6 +73,17 @@ def _group_alone(value: Any) -> Any:
     return value if isinstance(value, dict) else {"fallback": valid_name(value)}
 
 
+class LimitKeys(Keys):
+    example = "{ name: <limit>, key: <path> }"
+
+    name: Name
+    key: Text | None = None
+
+
+def _limit_alone(value: Any) -> Any:
+    return value if isinstance(value, dict) else {"name": valid_name(value)}
+
+
 class Args(Keys):
     """The base of every step's args. An `end` step uses it as it is, and so takes no keys."""
 
@@ -104,6 +115,7 @@ class ServiceArgs(SetterArgs):
     time_limit: Period | None = None
     breaker: Name | None = None
     undo: Text | None = None
+    limit: Annotated[LimitKeys, BeforeValidator(_limit_alone, json_schema_input_type=str | LimitKeys)] | None = None
 
 
 class DecisionArgs(RoutedArgs):

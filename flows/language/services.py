@@ -8,6 +8,7 @@ from typing import Any
 import errorcodes
 from flows.language import graph, maximums
 from flows.language.context import Context
+from flows.language.limits import build_limit
 from flows.language.mail import FAILURE_PLACEHOLDERS, failure_outside_setter, mail_fields
 from flows.language.outline import Draft
 from flows.language.problems import Location, Refused, listed, needed, shown
@@ -22,6 +23,7 @@ DATA_KEYS = {
     "fields": ("delegate", "call", "topic"),
     "produces": ("delegate", "call", "topic"),
     "uses": ("delegate", "call", "topic", "notify"),
+    "limit": ("delegate", "call", "topic", "notify"),
 }
 
 
@@ -47,6 +49,7 @@ def build_service(draft: Draft, context: Context, common: dict[str, Any]) -> gra
         return graph.Compensate(**common)
     uses = context.var_names(keys.uses, at("uses"))
     call = {**common, "failure": failure, "uses": uses, "produces": context.var_names(keys.produces, at("produces"))}
+    call["limit"] = build_limit(keys.limit, context, at("limit")) if keys.limit else None
     if shape == "notify":
         return graph.Notify(**call, **mail_fields(needed(keys.notify), uses, context, at("notify")))
     fields = {name: _field(value, at("fields", name)) for name, value in (keys.fields or {}).items()}

@@ -85,19 +85,19 @@ def _message_wait(keys: WaitArgs, context: Context, location: Location, common: 
         )
     if keys.into:
         context.check_into(keys.into, location.at("into"))
-    key = _key(keys.key.strip(), context, location.at("key")) if keys.key else None
+    key = find_key(keys.key.strip(), context, location.at("key")) if keys.key else None
     produces = frozenset({keys.into}) if keys.into else None
     return graph.MessageWait(**common, message=message, key=key, into=keys.into, produces=produces)
 
 
-def _key(text: str, context: Context, location: Location) -> graph.FieldValue | graph.VarValue:
-    """Find the var or the field that holds the key of the message to wait for."""
+def find_key(text: str, context: Context, location: Location) -> graph.FieldValue | graph.VarValue:
+    """Find the var or the field that holds a key: of the message to wait for, or of a limit."""
     is_field = context.record is not None and text.partition(".")[0] in members(context.record.model)
     var = graph.VarValue.among(context.vars, text.removeprefix("vars."))
     if var and is_field:
         location.refuse_new(f"{shown(var.name)} is both a field and a var. Rename the var.")
     if var and context.vars[var.name]:
-        raise location.refuse(f"the var {shown(var.name)} is a secret, and a message's key is shown. Use another.")
+        raise location.refuse(f"the var {shown(var.name)} is a secret, and a key is stored. Use another.")
     if var:
         return var
     if text.startswith("vars.") or not (context.record or context.record_refused):

@@ -4,6 +4,7 @@ from flows.models.definitions import Listener, ProcessDefinition, PublishedFile
 from flows.models.history import AttemptStatistic, HistoryEntry
 from flows.models.incidents import Incident
 from flows.models.instances import ProcessInstance, Started, StartRequest
+from flows.models.limits import Recount, Usage
 from flows.models.messages import Message
 from flows.models.tasks import UserTask
 from flows.models.tokens import Token
@@ -22,8 +23,10 @@ __all__ = [
     "ProcessDefinition",
     "ProcessInstance",
     "PublishedFile",
+    "Recount",
     "StartRequest",
     "Started",
     "Token",
+    "Usage",
     "UserTask",
 ]

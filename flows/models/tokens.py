@@ -18,12 +18,16 @@ from flows.state import DataKey, Report, TokenData, TokenState
 _QUEUED = ~models.Q(queue="")
 #: A token that has failed and will be tried again. After a RetryAfter it may have spent no attempt.
 FAILING = (models.Q(attempts_used__gt=0) & ~models.Q(state="stalled")) | models.Q(state="retrying")
+_HAS_SLOT = ~models.Q(allowance="") & ~models.Q(state="limited")
 
 
 class TokenQuerySet(PrimaryQuerySet["Token"]):
     def in_queue(self, queue: str) -> TokenQuerySet:
         """With "", those that are in no queue. Each of the two kinds has an index of its own."""
         return self.filter(_QUEUED, queue=queue) if queue else self.filter(queue="")
+
+    def holding_slots(self) -> TokenQuerySet:
+        return self.filter(_HAS_SLOT)
 
     def overdue(self, at: float | None = None) -> TokenQuerySet:
         """The tokens that have been due, or blocked by a locked record, for longer than OVERDUE_AFTER."""
@@ -75,6 +79,10 @@ class Token(models.Model):
     #: The queue that a ready token waits in: see `state.queue_name`. Blank for any other.
     queue = models.TextField(blank=True, default="", db_default="")
     held_since = models.FloatField(null=True)
+    #: The allowance that a limited token waits for. In any other state, the one in which it has a slot.
+    allowance = models.TextField(blank=True, default="", db_default="")
+    #: When it first waited for a limit on this visit, which is its place in the line.
+    limited_since = models.FloatField(null=True)
     #: When a locked row first kept it from taking its step.
     blocked_since = models.FloatField(null=True)
     data: TokenData = models.JSONField(default=dict)  # type: ignore[assignment]
@@ -94,6 +102,12 @@ class Token(models.Model):
             models.Index(fields=["since"], condition=models.Q(state="offered"), name="flows_token_offered"),
             models.Index(fields=["id"], condition=models.Q(state="paused"), name="flows_token_paused"),
             models.Index(fields=["id"], condition=FAILING, name="flows_token_failing"),
+            models.Index(fields=["allowance", "state"], condition=_HAS_SLOT, name="flows_token_slot"),
+            models.Index(
+                fields=["allowance", "limited_since", "id"],
+                condition=models.Q(state="limited"),
+                name="flows_token_limited",
+            ),
             models.Index(fields=["breaker", "since"], condition=models.Q(state="held"), name="flows_token_held"),
             models.Index(
                 fields=["awaits", "since", "id"], condition=models.Q(awaits__isnull=False), name="flows_token_awaits"

@@ -17,6 +17,8 @@ class Beat(models.IntegerChoices):
     WAKEUP = 3
     #: A worker saw that its django-q2 cluster is wedged.
     WEDGE = 4
+    #: Slots in allowances were handed out. Whoever does that holds this row's lock.
+    GRANT = 10
 
 
 class Heartbeat(models.Model):

@@ -14,6 +14,7 @@ from flows.engine.calls import claims, failures
 from flows.engine.calls.claims import Claim
 from flows.engine.calls.retries import Failure
 from flows.engine.events.dispatching import dispatch
+from flows.engine.limits import granting
 from flows.keys import key_of
 from flows.language.graph import Event, FanOut, Notify
 from flows.models.graphs import digest_of
@@ -38,7 +39,7 @@ def send(claim: Claim, call: Notify) -> Report:
     try:
         with Mailer(claim, call) as mailer:
             for rows, row in _remaining(claim, call.for_each, attempt.data.get("after")):
-                if claim.should_stop:
+                if claim.should_stop or not attempt.may_send():
                     raise claims.Stopped
                 attempt.send(mailer, rows, row)
     except (Exception, claims.Stopped):
@@ -53,6 +54,11 @@ class _Attempt:
         self._claim, self._call = claim, call
         #: The token's data, as last committed.
         self.data = TokenData(counts=dict.fromkeys(_OUTCOMES, 0), unnamed=[]) | claim.token.data
+        #: Whether a message has used what the limit last allowed. The claim itself allows one.
+        self._has_used_slot = False
+
+    def may_send(self) -> bool:
+        return not (self._has_used_slot and self._claim.token.allowance) or granting.count_another(self._claim)
 
     def send(self, mailer: Mailer, rows: Rows, row: Model) -> None:
         claim, column, key = self._claim, self._call.outcome, key_of(row)
@@ -63,6 +69,7 @@ class _Attempt:
         except Exception as error:
             failure = failures.describe(error, variables.secrets(claim.process, claim.instance.vars))
         outcome = "failed" if failure else "sent" if progress.mailed else "skipped"
+        self._has_used_slot = outcome != "skipped"
         # Set before it is stored, so that the history names them even if the claim is gone.
         self.data["unnamed"] = self.data["unnamed"] + progress.mailed[len(earlier) :]
         if progress.mailed and (column or failure):

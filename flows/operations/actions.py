@@ -115,15 +115,17 @@ def once_per_instance(action: Action, rows: QuerySet[Any]) -> QuerySet[Any]:
 
 def has_failed(action: Action) -> Q:
     """Match the tokens that an action on paths reaches by default. A failed external task is on offer again."""
-    failed = Q(state__in=interventions.FAILING) | Q(state=TokenState.OFFERED, attempts_used__gt=0)
+    failed = Q(state__in=interventions.FAILING) | Q(
+        state__in=(TokenState.OFFERED, TokenState.LIMITED), attempts_used__gt=0
+    )
     return failed & Q(state__in=action.states)
 
 
 def _asked_for(action: Action, where: Filter) -> Q:
-    """Match the held and offered tokens that the filter asks for. Skipping one by accident would lose its work."""
+    """Match the held, limited and offered tokens that the filter asks for. Skipping one by accident loses its work."""
     by_id, states = where.ids is not None, []
     if by_id or where.state in (Activity.RUNNING, Activity.RETRYING, Activity.WAITING):
         states.append(TokenState.HELD)
     if where.state == Activity.WAITING or (by_id and where.step is not None):
-        states.append(TokenState.OFFERED)
+        states += [TokenState.OFFERED, TokenState.LIMITED]
     return Q(state__in=[state for state in states if by_id or state in action.states])

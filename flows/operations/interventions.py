@@ -17,7 +17,7 @@ from flows.operations.base import Progress, Result, Target, Targets, actor_of, c
 from flows.state import TokenState
 
 FAILING = (TokenState.STALLED, TokenState.RETRYING)
-STUCK = (*FAILING, TokenState.HELD, TokenState.OFFERED)
+STUCK = (*FAILING, TokenState.HELD, TokenState.LIMITED, TokenState.OFFERED)
 
 
 def retry(incidents: Targets, *, by: Any = None, reason: str = "", progress: Progress | None = None) -> Result:
@@ -125,8 +125,9 @@ def _tokens(
     tokens = _paths(target)
     failing = [token for token in tokens if token.state in states]
     if target.visit is None:
-        # When the target is a whole instance, leave out external tasks that have not failed.
-        failing = [token for token in failing if token.state != TokenState.OFFERED or token.attempts_used]
+        # When the target is a whole instance, leave out the steps that wait their turn and have not failed.
+        in_line = (TokenState.OFFERED, TokenState.LIMITED)
+        failing = [token for token in failing if token.state not in in_line or token.attempts_used]
     if not failing:
         is_held = any(token.state == TokenState.HELD for token in tokens)
         raise WrongState("It is held by an open breaker." if is_held else "The instance has no failing step.")

@@ -19,7 +19,14 @@ from flows.state import CompletedCall, FailedStep, TokenData, TokenState
 
 Note = TypeVar("Note", CompletedCall, FailedStep, TokenData)
 
-_UNBEGUN = (TokenState.READY, TokenState.RETRYING, TokenState.HELD, TokenState.PAUSED, TokenState.STALLED)
+_UNBEGUN = (
+    TokenState.READY,
+    TokenState.RETRYING,
+    TokenState.HELD,
+    TokenState.LIMITED,
+    TokenState.PAUSED,
+    TokenState.STALLED,
+)
 
 
 @dataclass
@@ -133,8 +140,8 @@ def _move(run: Run, definition: ProcessDefinition, rename: Callable[[str], str])
         token.data, token.awaits = _renamed(token.data, rename), None
         if not run.step_of(token).is_external:
             token.topic = ""
-        # A worker works out anew what its timers, topic, breaker or pause are in this version.
-        if token.state in (TokenState.OFFERED, TokenState.HELD, TokenState.PAUSED):
+        # A worker works out anew what its timers, topic, breaker, limit or pause are in this version.
+        if token.state in (TokenState.OFFERED, TokenState.HELD, TokenState.LIMITED, TokenState.PAUSED):
             token.topic = ""
             run.set_state(token, TokenState.READY, run.batch.now)
         elif token.state == TokenState.WAITING and not run.step_of(token).is_join:

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from flows.db import claim_queries, clock
 from flows.engine import isolation
 from flows.engine.advance import advance, release
+from flows.engine.limits.underway import Underway
 from flows.engine.scheduling import Scheduler
 from flows.models import Heartbeat
 from flows.models.workers import Beat
@@ -33,6 +34,7 @@ class Dispatcher:
     def __init__(self, calls: CallThreads, *, poll: float, on_blocked: Callable[[list[int]], object]) -> None:
         self._calls, self._poll, self._on_blocked = calls, poll, on_blocked
         self._scheduler = Scheduler()
+        self._underway = Underway()
         self._size = _FIRST_BATCH
         self._is_new = True
         self._worked_at = -math.inf
@@ -67,6 +69,7 @@ class Dispatcher:
             # Before the look, so that work which that misses sends another message.
             self._was_messaged, self._worked_at = False, time.monotonic()
             Heartbeat.clear(Beat.WAKEUP)
+        self._underway.note(self._calls.claims())
         status = claim_queries.queue_status()
         self.looked_at = time.monotonic()
         if self.is_stopping and not reported:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from flows.engine.calls import breakers
+from flows.engine.limits import granting
 from flows.models import Heartbeat
 from flows.models.workers import Beat
 from flows.operations import maintenance, messages
@@ -23,6 +24,7 @@ def run() -> None:
 def sweep() -> None:
     Heartbeat.beat(Beat.SWEEP)
     breakers.tend()
+    granting.tend()
     maintenance.reassign_abandoned_tasks()
     maintenance.cancel_for_vanished_records()
     maintenance.merge_statistics()

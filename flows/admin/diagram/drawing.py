@@ -10,6 +10,7 @@ from typing import Any
 from django.db.models import Count
 from django.utils.translation import gettext as _
 
+from flows.admin import limits
 from flows.admin.base import Viewer
 from flows.admin.diagram import geometry, labels
 from flows.admin.diagram.shapes import START, Move, Shape
@@ -68,6 +69,7 @@ def _draw(
     layout = geometry.of(process)
     pauses = list(Pause.objects.all())
     opened = set(Breaker.objects.filter(opened__isnull=False).values_list("name", flat=True))
+    waits = limits.waits() if any(step.limit for step in process.steps.values()) else {}
     lines = [line for shape in layout.shapes for line in shape.lines]
     taken = {line for line in lines if moves and not moves.isdisjoint(line.moves)}
     reached = {line.source for line in taken} | {line.target for line in taken}
@@ -78,7 +80,8 @@ def _draw(
             name = shape.step.name
             breaker = shape.step.failure.breaker if shape.step else None
             is_paused = any(pause.covers(process.name, name, breaker) for pause in pauses)
-            item |= _step(shape, badges.get(name, []), is_paused=is_paused, is_open=breaker in opened)
+            wait = waits.get(shape.step.limit.name, "") if shape.step.limit else ""
+            item |= _step(shape, badges.get(name, []), is_paused=is_paused, is_open=breaker in opened, wait=wait)
             item["url"] = address(name)
         elif shape.kind == "start":
             item["text"] = _fit(labels.start(process), 30)
@@ -97,11 +100,13 @@ def _draw(
     }
 
 
-def _step(shape: Shape, badges: list[Badge], *, is_paused: bool, is_open: bool) -> dict[str, Any]:
+def _step(shape: Shape, badges: list[Badge], *, is_paused: bool, is_open: bool, wait: str) -> dict[str, Any]:
     assert shape.step is not None
     icon, summary = labels.summary(shape.step)
     notes = [
-        (_("%s: open") % text, True) if key == "breaker" and is_open else (text, False)
+        (_("%s: open") % text, True)
+        if key == "breaker" and is_open
+        else (f"{text}: {wait}" if key == "limit" and wait else text, False)
         for key, text in labels.policy(shape.step)
     ]
     placed, right = [], shape.width - 6

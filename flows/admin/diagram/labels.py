@@ -55,7 +55,7 @@ def summary(step: graph.Node) -> tuple[str, str]:
 
 
 def policy(step: graph.Node) -> list[tuple[str, str]]:
-    """One line of text for each of the step's failure settings, with the key that sets it."""
+    """One line of text for each of the step's failure settings and its limit, with the key that sets it."""
     failure, lines = step.failure, []
     if retry := failure.retry:
         text = ngettext("%(count)s retry, after %(every)s", "%(count)s retries, %(every)s apart", retry.count)
@@ -64,9 +64,13 @@ def policy(step: graph.Node) -> list[tuple[str, str]]:
             cap = _(", up to %s") % span(retry.max_every.seconds) if retry.max_every else ""
             lines.append(("backoff", _("backoff %gx") % retry.backoff + cap))
     if failure.time_limit:
-        lines.append(("limit", _("time limit %s") % span(failure.time_limit.seconds)))
+        lines.append(("timeLimit", _("time limit %s") % span(failure.time_limit.seconds)))
     if failure.breaker:
         lines.append(("breaker", _("breaker %s") % failure.breaker))
+    if limit := step.limit:
+        text = _("limit %(name)s by %(key)s") if limit.key else _("limit %(name)s")
+        key = _path(limit.key.path) if isinstance(limit.key, graph.FieldValue) else limit.key and limit.key.name
+        lines.append(("limit", text % {"name": limit.name, "key": key}))
     if failure.undo:
         lines.append(("undo", _("undo %s") % failure.undo))
     return lines

@@ -13,7 +13,7 @@ from typing import Any
 from django.db import Error as DatabaseError
 
 import errorcodes
-from flows.db import borrowing, transactions
+from flows.db import borrowing, clock, transactions
 from flows.db.pool import Use
 from flows.db.primary import connection
 from flows.engine import variables
@@ -26,6 +26,7 @@ from flows.engine.calls.claims import Claim
 from flows.engine.calls.current import CurrentCall, running
 from flows.engine.calls.retries import CALLS_AGAIN, FailureKind
 from flows.engine.events import delivery
+from flows.engine.limits import underway
 from flows.engine.steps import reports
 from flows.exceptions import ClaimLost, TimeLimitExceeded
 from flows.language.graph import Call
@@ -126,6 +127,8 @@ class _Attempt:
         raise swallowed
 
     def _perform(self, step: Step[Any], here: CurrentCall) -> Report:
+        if self.claim.token.allowance:
+            self.claim.began = clock.now()
         for hook in test_hooks:
             hook(self.claim)
         if self.delegate is None:
@@ -165,6 +168,7 @@ class _Attempt:
             level = logging.WARNING if isinstance(error, ClaimLost) else logging.ERROR
             text = "%s has moved on from %s, so this failure is in no history: %s"
             logger.log(level, text, claim.instance, claim.call.name, failure.message)
+            underway.end_orphan(claim)
             return
         if name := claim.call.failure.breaker:
             breakers.record_failure(name, failure, claim.instance, is_probe=claim.is_probe)

@@ -32,6 +32,8 @@ class Claim:
     #: It goes through an open breaker: as its probe, or because it has waited long enough.
     is_probe: bool = False
     passes_breaker: bool = False
+    #: Under a limit, when the call began, on the database's clock. 0 until then.
+    began: float = 0
     #: The worker is stopping, so a call that goes through rows should stop at the next.
     should_stop: bool = False
     #: In such a call, the next row has already passed its time limit, on a thread that was abandoned.
@@ -39,7 +41,7 @@ class Claim:
 
 
 class Stopped(BaseException):
-    """A call has stopped early because its worker is stopping. Its claim is released, and no attempt is spent."""
+    """A call has stopped early for its limit, or as its worker stops. Its claim is released, and spends no attempt."""
 
 
 def report(claim: Claim, outcome: Report, *, is_last: bool = False) -> None:

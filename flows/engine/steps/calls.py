@@ -1,4 +1,4 @@
-"""Starts a call step: claims it for an attempt, offers it to external workers, or holds it for its breaker."""
+"""Starts a call step: claims it, offers it to external workers, or has it wait for its breaker or its limit."""
 
 from __future__ import annotations
 
@@ -10,18 +10,24 @@ from flows.engine.calls import breakers
 from flows.engine.calls.capacity import SUSPECTS, callee_of
 from flows.engine.calls.claims import Claim
 from flows.engine.calls.retries import FailureKind
+from flows.engine.limits import rules
 from flows.engine.run import Run
 from flows.exceptions import MissingCode
-from flows.language.graph import Call, Compensate, DelegateCall
+from flows.language.graph import Call, Compensate, DelegateCall, FieldValue, Limit
 from flows.models import Token
 from flows.state import TokenState
 
 
 def begin(run: Run, token: Token, call: Call) -> None:
-    """Claim the call if its breaker and this batch allow. Otherwise leave the token held, offered or ready."""
+    """Claim the call if its breaker, its limit and this batch allow. Otherwise leave the token waiting."""
     batch = run.batch
     lacks = None if call.is_external else _lacks_room(run, token, call)
     may_claim = (batch.room > 0 and call.topic in batch.topics) if call.is_external else lacks is None
+    allowance = _allowance(run, call.limit) if call.limit else ""
+    if token.allowance != allowance or (allowance and batch.slots.is_held_back(allowance)):
+        token.allowance = ""
+    lacks_slot = token.allowance != allowance
+    may_claim = may_claim and not lacks_slot
     is_probe = passes_breaker = False
     if (name := call.failure.breaker) and (breaker := batch.admission.open_breaker(name)):
         if until := breakers.held_until(breaker, token, batch.now):
@@ -33,6 +39,8 @@ def begin(run: Run, token: Token, call: Call) -> None:
             breakers.take_probe(breaker, token, batch.now)
     if may_claim:
         _claim(run, token, call, is_probe=is_probe, passes_breaker=passes_breaker)
+    elif lacks_slot:
+        _wait_for_slot(run, token, call, allowance)
     elif call.is_external:
         token.topic = call.topic
         if token.state != TokenState.OFFERED:
@@ -80,8 +88,26 @@ def undo_call(run: Run, token: Token) -> DelegateCall:
         line=undone.line,
         delegate=undone.failure.undo,
         fields=undone.fields,
+        limit=undone.limit,
         failure=replace(undone.failure, handled=False, on_error=None, catch={}, undo=None),
     )
+
+
+def _allowance(run: Run, limit: Limit) -> str:
+    if rules.named(limit.name) is None:
+        raise MissingCode(f'There is no limit {limit.name!r} in FLOWS["LIMITS"].')
+    key = limit.key
+    value = run.read(key.path) if isinstance(key, FieldValue) else key and key.read(run.vars)
+    return rules.allowance_of(limit.name, value)
+
+
+def _wait_for_slot(run: Run, token: Token, call: Call, allowance: str) -> None:
+    """Put the token in the allowance's line. A retry keeps its place, and a fan-out goes to the back each time."""
+    run.set_state(token, TokenState.LIMITED, None)
+    token.allowance, token.topic = allowance, call.topic
+    if token.limited_since is None or call.is_limited_by_row:
+        token.limited_since = run.batch.now
+    run.batch.slots.awaited.add(allowance)
 
 
 def _lacks_room(run: Run, token: Token, call: Call) -> str | None:
@@ -118,6 +144,8 @@ def _claim(run: Run, token: Token, call: Call, *, is_probe: bool, passes_breaker
         if most := token.data.get("suspect"):
             batch.capacity.suspects = min(batch.capacity.suspects - 1, most - 1 - _suspects(run))
     token.claim = nonce()
+    if token.allowance:
+        token.keep({"slot": (token.claim, batch.now + limit)})
     batch.claims.append(
         Claim(
             instance=run.instance,

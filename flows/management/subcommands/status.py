@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from argparse import ArgumentParser, Namespace
 from datetime import timedelta
 
@@ -13,14 +14,14 @@ from flows.management.subcommands.base import Subcommand
 from flows.management.terminal import Column, Terminal, counted, time_of
 from flows.models import Breaker, Incident, Pause, ProcessDefinition
 from flows.models.instances import Activity
-from flows.operations import controls, definitions, health, overview
+from flows.operations import controls, definitions, health, limits, overview
 
 _MOST_GROUPS = 20
 _COLOURS = {Activity.RETRYING: "yellow", Activity.STALLED: "red"}
 
 
 class Status(Subcommand):
-    help = "Show the instances of each process, open incidents by cause, breakers, pauses and health."
+    help = "Show the instances of each process, open incidents by cause, breakers, limits, pauses and health."
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         parser.add_argument("process", nargs="?", type=name, help="Count only this process and its incidents.")
@@ -29,6 +30,7 @@ class Status(Subcommand):
         _show_processes(options.process, terminal)
         _show_groups(options.process, terminal)
         _show_breakers(terminal)
+        _show_limits(terminal)
         terminal.table(
             "Pauses",
             [Column("Paused"), Column("Since"), Column("By"), Column("Reason", is_prose=True)],
@@ -114,6 +116,24 @@ def _state_of(breaker: Breaker) -> str:
     if breaker.closes_at:
         return f"open until {time_of(breaker.closes_at)}"
     return "open" if breaker.is_open else "closed"
+
+
+def _show_limits(terminal: Terminal) -> None:
+    counts = [Column(title, is_number=True) for title in ("At once", "Running", "Waiting", "Keys", "Held back")]
+    terminal.table(
+        "Limits",
+        [Column("Limit"), Column("Rate"), *counts, Column("Wait")],
+        (
+            (
+                each.name,
+                f"{each.rule.rate:,} in {each.rule.per:g} s" if each.rule.rate else "",
+                each.rule.at_once or "",
+                *(f"{count:,}" for count in (each.running, each.waiting, each.keys, each.held_back)),
+                f"about {_span(math.ceil(each.wait))}" if each.wait else "",
+            )
+            for each in limits.statuses()
+        ),
+    )
 
 
 def _verdict(found: health.Health) -> str:

@@ -18,6 +18,7 @@ from flows.db.primary import atomic
 from flows.engine import interpreter
 from flows.engine.batch import Batch
 from flows.engine.events.dispatching import dispatch
+from flows.engine.limits.granting import grant
 from flows.engine.run import Run
 from flows.exceptions import WrongState
 from flows.models import Token
@@ -54,13 +55,22 @@ def fetch_and_lock(
         return []
     ends = time.monotonic() + min(wait, conf.seconds(conf.setting("LONG_POLL_LIMIT")))
     tokens = external_tokens().filter(_matching(topics))
+
+    def fetch(among: QuerySet[Token]) -> tuple[list[Task], bool]:
+        """Also returns whether any task has to ask its limit first."""
+        with atomic():
+            batch = Batch(in_worker=True, actor=actor_of(by))
+            batch.room = min(most, MOST_TASKS)
+            claimed = _fetch(batch, among, topics, worker, newest_first=newest_first)
+            _save(batch)
+        return claimed, bool(batch.slots.awaited)
+
     while True:
         if tokens.filter(Q(state=TokenState.OFFERED) | Q(due__lte=clock.now())).exists():
-            with atomic():
-                batch = Batch(in_worker=True, actor=actor_of(by))
-                batch.room = min(most, MOST_TASKS)
-                claimed = _fetch(batch, tokens, topics, worker, newest_first=newest_first)
-                _save(batch)
+            claimed, has_asked = fetch(tokens)
+            if has_asked and not claimed:
+                grant()
+                claimed, _ = fetch(tokens & Token.objects.holding_slots())
             if claimed:
                 return claimed
         if (left := ends - time.monotonic()) <= 0:
@@ -176,5 +186,6 @@ def _offer_again(run: Run, task: Task) -> None:
 def _save(batch: Batch) -> None:
     dispatch(batch.save())
     # Wake a worker for what falls due later, such as the end of a lock: this request will be gone by then.
-    if dues := [token.due for run in batch.runs.values() for token in run.tokens if token.due is not None]:
+    dues = [token.due for run in batch.runs.values() for token in run.tokens if token.due is not None]
+    if dues := [batch.now] if batch.slots.has_asked else dues:
         signals.work_due.send(Token, at=min(dues))

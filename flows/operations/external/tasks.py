@@ -19,7 +19,7 @@ from flows.state import ExternalNotes, TokenState
 RECORD_KEY = "recordKey"
 #: No worker can have the task until `due`: one has it, or it is waiting to retry.
 LOCKED = (TokenState.RUNNING, TokenState.RETRYING)
-SUSPENDED = (TokenState.PAUSED, TokenState.HELD)
+SUSPENDED = (TokenState.PAUSED, TokenState.HELD, TokenState.LIMITED)
 
 _ID = re.compile(r"([0-9]{1,18})-([0-9a-f]{32})-([0-9]{1,9})")
 
