@@ -32,7 +32,7 @@ RACES = {
     "latency": 30,
 }
 OURS_ALONE = {
-    "remote_defaults": 2000,
+    "remote_defaults": 4000,
     "long_calls": 2000,
     "long_async_calls": 2000,
     "crowded": 2000,

@@ -16,6 +16,7 @@ from django.test import TestCase
 
 from flows.db import claim_queries, clock
 from flows.db.primary import alias, connection
+from flows.engine import isolation
 from flows.engine.advance import advance as advance_batch
 from flows.engine.attempts import attempt as attempts
 from flows.engine.calls import breakers
@@ -129,6 +130,7 @@ def _run_due() -> None:
         capacity = Capacity(_BATCH, suspects=1, is_threaded=False)
         with _commit_callbacks(in_test_case):
             advanced = advance_batch(scheduler, claim_queries.queue_status(), capacity, size=_BATCH, reported=reported)
+            isolation.advance(advanced.to_isolate)
         if not advanced.moved:
             return
         for claim in advanced.claims:

@@ -9,8 +9,8 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from dataclasses import dataclass, field
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
@@ -35,9 +35,8 @@ else:
 @dataclass(slots=True)
 class _Loan:
     pooled: Pooled
-    use: Use
-    writes: bool
-    cursors: int = 0
+    #: The driver's cursors that are open.
+    cursors: set[Any] = field(default_factory=set)
     in_transaction: bool = False
     #: The borrower has used the driver's connection, or changed its session. It is kept until the call ends.
     is_pinned: bool = False
@@ -57,13 +56,18 @@ class Borrowing(_Base):
         self.autocommit = True
         #: The next cursor is for one statement that writes nothing.
         self.is_reading = False
+        #: The next cursor is for one write of the ORM's, which a BEGIN can travel with.
+        self.is_writing = False
         #: Sent along with the next BEGIN.
         self.begin_with = ""
         #: The last connection was lost, or none could be had.
         self.was_cut_off = False
         self.loan: _Loan | None = None
         self._unsent_savepoints: list[str] = []
-        self._is_revoked = False
+        self._is_revoked = self._is_making_cursor = self._has_wrappers = False
+        self.features = pool.features or self.features
+        #: Whether the site's backend does more than Django's for each cursor, as one that sets a tenant's schema does.
+        self._is_extended = pool.backend._cursor is not BaseDatabaseWrapper._cursor  # type: ignore[attr-defined]
         self._mutex = threading.Lock()
         #: On SQLite, held during a statement, so that none slips in after a revocation's rollback.
         self.executing: AbstractContextManager[Any] = threading.RLock() if pool.write_lock else nullcontext()
@@ -75,23 +79,23 @@ class Borrowing(_Base):
         with self._mutex:
             loan, self.loan, self._is_revoked = self.loan, None, True
         if loan:
-            loan.pooled.cut_off()
-            if self.lender.write_lock:
-                with self.executing:
-                    loan.pooled.cut_off()
-                    if loan.writes:
-                        self.lender.extend_leases_if_held_up(loan.pooled)
-                    loan.pooled.close()
-            self.lender.give_back(None, loan.use, writes=loan.writes)
+            loan.pooled.cancel_query()
+            with self.executing:
+                loan.pooled.cut_off(list(loan.cursors))
+                self.lender.extend_leases_if_held_up(loan.pooled)
+            self.lender.give_back(loan.pooled, is_sound=False)
 
     def end_call(self) -> None:
         """Give back whatever the user's code has kept, and forget what it left on this object."""
         if loan := self.loan:
-            loan.is_spoilt |= loan.in_transaction or loan.cursors > 0
+            loan.is_spoilt |= loan.in_transaction or bool(loan.cursors)
             self._give_back()
         self.autocommit, self.in_atomic_block, self.needs_rollback = True, False, False
         self.atomic_blocks, self.savepoint_ids, self.run_on_commit, self.execute_wrappers = [], [], [], []
         self.queries_log.clear()
+        self._has_wrappers = False
+        if self._is_extended and not self._is_revoked:
+            type(self).__init__(self, self.lender, self.use, self._waiting)
 
     def commit_with(self, statements: str) -> None:
         """Send a transaction's last statements and its COMMIT in one trip. Django's commit then finds nothing to do."""
@@ -116,7 +120,9 @@ class Borrowing(_Base):
     # What follows replaces Django's own methods.
 
     def ensure_connection(self) -> None:
-        self._prepare().is_pinned = True
+        if not self._is_making_cursor:
+            self._prepare().is_pinned = True
+            self._send_begin()
 
     def get_autocommit(self) -> bool:
         return self.autocommit
@@ -147,9 +153,20 @@ class Borrowing(_Base):
         return cursors.counted(super().make_debug_cursor(cursor))
 
     def _cursor(self, name: str | None = None) -> Any:
+        self._send_begin()
         self._prepare()
-        with self.wrap_database_errors:
-            return self._prepare_cursor(self.create_cursor(name))  # type: ignore[attr-defined]
+        self._is_making_cursor = True
+        try:
+            return super()._cursor(name)  # type: ignore[misc]
+        finally:
+            self._is_making_cursor = False
+
+    def create_cursor(self, name: str | None = None) -> Any:
+        cursor: Any = super().create_cursor(name)
+        if name and not self.autocommit:
+            # Django goes by the driver's autocommit, which is always on here.
+            cursor._withhold = False
+        return cursor
 
     def _commit(self) -> None:
         self._end("COMMIT")
@@ -177,13 +194,13 @@ class Borrowing(_Base):
         """Borrow a connection if there is none, and begin the transaction if this statement belongs in one."""
         # Above READ COMMITTED, a read must share its snapshot with the writes that follow.
         only_reads = self.is_reading and (self.autocommit or not self.lender.is_strict)
-        self.is_reading = False
+        for_orm_write, self.is_reading, self.is_writing = self.is_writing, False, False
         began = time.monotonic()
         while True:
             try:
                 loan = self.loan or self._borrow(only_reads=only_reads)
                 if not (self.autocommit or only_reads or loan.in_transaction):
-                    self._begin(loan)
+                    self._begin(loan, may_wait=for_orm_write)
                 return loan
             except OperationalError:
                 # Nothing has been sent on this connection, so trying again loses nothing.
@@ -198,20 +215,28 @@ class Borrowing(_Base):
                 with self._waiting():
                     time.sleep(_RETRY_SECONDS)
 
+    def _send_begin(self) -> None:
+        """The cursor that a BEGIN was kept for has run nothing, and this use of the connection may bypass ours."""
+        if self.loan and self.loan.pooled.unsent:
+            self.loan.pooled.run("")
+
     def _borrow(self, *, only_reads: bool) -> _Loan:
         if self._is_revoked:
             raise InterfaceError("The attempt has passed its time limit, so it can no longer use the database.")
         use = Use.BRIEF if only_reads and self.use is Use.OPEN_ENDED else self.use
         with self._waiting():
             pooled = self.lender.borrow(use, writes=not only_reads)
-            loan = self.loan = _Loan(pooled, use, writes=not only_reads)
+            loan = self.loan = _Loan(pooled)
         self.connection, self.was_cut_off = pooled.raw, False
+        if pooled.owner.execute_wrappers and not self._has_wrappers:
+            # Those that `connection_created` receivers have added.
+            self.execute_wrappers[:0], self._has_wrappers = pooled.owner.execute_wrappers, True
         if not pooled.is_sqlite:
             # Django would otherwise ask the server, once for each thread.
             vars(self).setdefault("pg_version", pooled.owner.pg_version)
         return loan
 
-    def _begin(self, loan: _Loan) -> None:
+    def _begin(self, loan: _Loan, *, may_wait: bool) -> None:
         savepoints = [self.ops.savepoint_create_sql(sid) for sid in self._unsent_savepoints]
         if loan.pooled.is_sqlite:
             with self._waiting():
@@ -219,7 +244,8 @@ class Borrowing(_Base):
                     loan.pooled.run(statement)
         else:
             level = "READ COMMITTED" if self.use is Use.ENGINE else loan.pooled.isolation
-            loan.pooled.run("; ".join(filter(None, [f"BEGIN ISOLATION LEVEL {level}", self.begin_with, *savepoints])))
+            statements = "; ".join(filter(None, [f"BEGIN ISOLATION LEVEL {level}", self.begin_with, *savepoints]))
+            loan.pooled.begin(statements, may_wait=may_wait and not (loan.cursors or loan.is_pinned))
         loan.in_transaction, self._unsent_savepoints = True, []
 
     def _end(self, statement: str) -> None:
@@ -247,15 +273,19 @@ class Borrowing(_Base):
             if self.errors_occurred or pooled.owner.errors_occurred:
                 self.errors_occurred = pooled.owner.errors_occurred = False
                 self.was_cut_off = not pooled.owner.is_usable()
-            if loan.writes:
-                self.lender.extend_leases_if_held_up(pooled)
+            self.lender.extend_leases_if_held_up(pooled)
+            if self._is_extended:
+                # With no connection to close, this only has the backend forget what it knew of the session.
+                callbacks = self.run_on_commit
+                super().close()
+                self.run_on_commit = callbacks
             is_sound = not (self.was_cut_off or loan.is_spoilt or loan.in_transaction)
             if not is_sound:
                 pooled.close()
             if self.was_cut_off:
                 # The others have probably gone the same way.
                 self.lender.close_idle(0)
-            self.lender.give_back(pooled if is_sound else None, loan.use, writes=loan.writes)
+            self.lender.give_back(pooled, is_sound=is_sound)
 
 
 def install(pool: Pool, use: Use, waiting: Callable[[], AbstractContextManager[Any]]) -> Borrowing:
@@ -268,6 +298,14 @@ def install(pool: Pool, use: Use, waiting: Callable[[], AbstractContextManager[A
 @cache
 def _wrapper_class(backend: type[Any]) -> type[Any]:
     return type(backend.__name__, (Borrowing, backend), {})
+
+
+def refresh_other_databases() -> None:
+    """As between requests, drop this thread's other connections if they are broken or too old."""
+    if len(connections.settings) > 1:
+        for database in connections.all(initialized_only=True):
+            with suppress(DatabaseError):
+                database.close_if_unusable_or_obsolete()
 
 
 def end_call() -> None:

@@ -17,6 +17,7 @@ _SESSION_STATE = re.compile(
     r"|set_config|advisory_lock",
     re.IGNORECASE,
 )
+_NO_TRANSACTION = 0
 #: How the ORM's and the engine's statements begin. They are long, and not worth searching.
 _ORDINARY = ('SELECT "', "SELECT token.", "UPDATE ", "INSERT ", "DELETE ", "WITH write")
 
@@ -30,12 +31,12 @@ class CountedCursor(CursorWrapper):
         super().__init__(cursor, db)
         self._loan = db.loan
         if self._loan:
-            self._loan.cursors += 1
+            self._loan.cursors.add(cursor)
 
     def close(self) -> None:
         loan, self._loan = self._loan, None
         if loan and loan is self.db.loan:
-            loan.cursors -= 1
+            loan.cursors.discard(self.cursor)
             try:
                 self.cursor.close()
             finally:
@@ -52,6 +53,22 @@ class CountedCursor(CursorWrapper):
                     loan.is_pinned = loan.is_spoilt = True
             return super()._execute_with_wrappers(sql, params, many, executor)  # type: ignore[misc]
 
+    def _execute(self, sql: Any, params: Any, *rest: Any) -> Any:
+        pooled = self._loan.pooled
+        if not pooled.unsent:
+            return super()._execute(sql, params, *rest)  # type: ignore[misc]
+        begin, pooled.unsent = pooled.unsent, ""
+        try:
+            super()._execute(begin + sql, params, *rest)  # type: ignore[misc]
+        except Exception:
+            if pooled.raw.pgconn.transaction_status == _NO_TRANSACTION:
+                # The statement could not even be parsed, so the BEGIN has not run either.
+                pooled.run(begin)
+            raise
+        while self.cursor.nextset():
+            pass
+        return self.cursor
+
 
 def counted(wrapper: Any) -> CountedCursor:
     """The counted form of a backend's own cursor wrapper, such as the one that logs queries."""
@@ -67,9 +84,18 @@ def _counted_class(base: Any) -> Any:
 
 @cache
 def compiler(name: str, base: Any) -> Any:
-    """The compiler of that name. One for SELECTs tells its connection when its query only reads."""
-    if name not in ("SQLCompiler", "SQLAggregateCompiler"):
-        return base
+    """The compiler of that name. It tells its connection whether the next cursor is for a read or a write."""
+    if name in ("SQLUpdateCompiler", "SQLInsertCompiler", "SQLDeleteCompiler"):
+
+        class Writing(base):  # type: ignore[misc]
+            def execute_sql(self, *args: Any, **named: Any) -> Any:
+                self.connection.is_writing = True
+                try:
+                    return super().execute_sql(*args, **named)
+                finally:
+                    self.connection.is_writing = False
+
+        return Writing
 
     class Reading(base):  # type: ignore[misc]
         def execute_sql(self, result_type: Any = "multi", chunked_fetch: bool = False, *args: Any, **named: Any) -> Any:

@@ -67,7 +67,7 @@ def report(token_id: int, claim: str, due: float, outcome: Report, *, is_last: b
     if isinstance(database, Borrowing):
         if not (loan := database.loan) or not loan.in_transaction:
             # The call wrote nothing, so this one statement needs no transaction.
-            with database.autocommitting(), used_as(Use.BRIEF):
+            with database.autocommitting(), used_as(Use.REPORT):
                 return bool(execute(REPORT_SQL, values))
         reset = loan.pooled.reset if loan.ran_own_sql or loan.is_pinned else ""
         is_outermost = len(database.atomic_blocks) == 1 and not database.needs_rollback
@@ -91,6 +91,14 @@ def _report_and_commit(database: Borrowing, reset: str, values: tuple[float, str
             return False
         raise
     return True
+
+
+def has_begun() -> bool:
+    """Whether a statement sent now would be part of a transaction that has done something."""
+    database = connection()
+    if isinstance(database, Borrowing):
+        return bool(database.loan and database.loan.in_transaction)
+    return database.in_atomic_block
 
 
 def is_strict() -> bool:

@@ -1,4 +1,4 @@
-"""A worker's first move: a batch of due tokens goes through the steps that call nothing, in one commit."""
+"""Takes a batch of due tokens through the steps that call nothing, and claims their calls, in one commit."""
 
 from __future__ import annotations
 
@@ -34,6 +34,8 @@ class Advanced:
     claims: list[Claim] = field(default_factory=list)
     #: The ids of the tokens that keep being deferred.
     blocked: list[int] = field(default_factory=list)
+    #: The ids of the instances that must go through `isolation.advance`, once the claims have been handed over.
+    to_isolate: list[int] = field(default_factory=list)
 
 
 def advance(scheduler: Scheduler, status: QueueStatus, capacity: Capacity, *, size: int, reported: int = 0) -> Advanced:
@@ -64,9 +66,8 @@ def advance(scheduler: Scheduler, status: QueueStatus, capacity: Capacity, *, si
     scheduler.learn(batch)
     impatient = batch.now - _PATIENCE
     blocked = [t.pk for run in runs for t in run.tokens if t.blocked_since and t.blocked_since < impatient]
-    advanced = Advanced(messages + len(batch.runs), batch.claims, blocked)
+    advanced = Advanced(messages + len(batch.runs), batch.claims, blocked, [run.instance.pk for run in marked])
     batch.release()
-    isolation.advance([run.instance.pk for run in marked])
     return advanced
 
 

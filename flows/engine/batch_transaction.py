@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 
+from errorcodes import EngineError
 from flows.db import transactions
 from flows.db.transactions import bounded_atomic
 from flows.engine import cancelling, gate_limits, interpreter, savepoints
@@ -25,12 +26,18 @@ def transaction(
 ) -> Iterator[None]:
     """With a `lock_wait` of 0, only the time limit ends a wait for a lock. A patient batch waits for slow gates."""
     batch.rows.run_gate = gate_limits.run_patiently if is_patient else partial(gate_limits.run_briefly, recover)
-    with timeouts.time_limit(_TIME_LIMIT, recover), bounded_atomic(_TIME_LIMIT, lock_wait=lock_wait):
-        yield
-        if batch.rows.has_saved and lock_wait:
-            # Giving up on a lock now would run the models' code a second time.
-            transactions.wait_for_locks(_LOCK_WAIT_AFTER_A_SAVE)
-        dispatch(batch.save())
+    try:
+        with timeouts.time_limit(_TIME_LIMIT, recover), bounded_atomic(_TIME_LIMIT, lock_wait=lock_wait):
+            yield
+            if batch.rows.has_saved and lock_wait:
+                # Giving up on a lock now would run the models' code a second time.
+                transactions.wait_for_locks(_LOCK_WAIT_AFTER_A_SAVE)
+            dispatch(batch.save())
+    except BaseException as error:
+        if isinstance(error, Exception | timeouts.Interrupted) or timeouts.current_watch() is None:
+            raise
+        # Such as SystemExit in a gate, which would end the worker's thread.
+        raise EngineError(f"The site's code raised {type(error).__name__}.") from error
 
 
 def move_due(batch: Batch, runs: list[Run], *, only: int | None = None) -> None:

@@ -1,6 +1,7 @@
 """Takes one token through one step in a transaction of its own, to find the step that makes a batch fail or die.
 
-The token is marked first, in a commit of its own. A mark that outlives its lease is a death at that step.
+The token is first marked and leased, in a commit of its own. If the mark is still there when the lease ends, the worker
+died during that step, and the third such death is an incident.
 """
 
 from __future__ import annotations

@@ -56,7 +56,7 @@ class Scheduler:
         actual, expected, runs = batch.capacity, batch.capacity.copy(), []
         if status.earliest_due <= batch.now:
             wanted = max(expected.room(self._due_leads_to), reported, _LEAST_DUE) if self._due_leads_to else size
-            runs = batch.admit(claim_queries.longest_due(batch.now, min(wanted, max(size, reported))))
+            runs = batch.admit(claim_queries.longest_due(batch.now, max(min(wanted, size), reported)))
         self._picked = {run.instance.pk: _origin(run) for run in runs}
         for origin in self._picked.values():
             if callee := self._leads_to.get(origin):

@@ -6,6 +6,7 @@ import logging
 import threading
 from collections.abc import Callable
 
+from flows.db import borrowing
 from flows.engine import isolation
 from flows.engine.advance import release
 from flows.worker.calls import CallThreads
@@ -41,6 +42,7 @@ class BlockedSteps:
             except Exception:
                 logger.warning("A deferred step could not be taken.", exc_info=True)
                 thread.database.end_call()
+            borrowing.refresh_other_databases()
             self._on_moved()
         self.has_stopped.set()
 

@@ -1,18 +1,20 @@
 """The threads that make a worker's calls.
 
-Threads that run at once slow each other down through the GIL. So one thread works down a batch's calls, and more are
+Threads that run at once slow each other down through the GIL. So two threads work down a batch's calls, and more are
 woken only while those at work have been in their calls for a few milliseconds.
 """
 
 from __future__ import annotations
 
 import logging
+import math
 import threading
 import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from itertools import islice
 from queue import Empty, SimpleQueue
 
 from django.db import connections
@@ -29,8 +31,14 @@ logger = logging.getLogger("flows")
 
 #: A call that is done within this is quick. One that takes longer has other threads woken to work beside it.
 _QUICK = 0.005
+#: Each look at the threads takes the GIL from them, so calls that have been quick are looked at less often.
+_LOOK_WHILE_QUICK = 0.025
+#: One runs Python while the other waits for its commit.
+_THREADS_FOR_QUICK_CALLS = 2
 #: A callee whose last call took longer than this gets a thread for each call straight away.
 _SLOW = 0.05
+#: The process counts as busy while it uses more than this share of a core.
+_BUSY_SHARE = 0.3
 _IDLE_SECONDS = 30.0
 
 
@@ -43,14 +51,15 @@ class CallThreads:
         self._queue: deque[Claim] = deque()
         #: The calls that have begun, each with when it did, oldest first.
         self._running: dict[Claim, float] = {}
-        #: One batch is handed over at a time. The event is set when its last call ends.
+        #: One batch is handed over at a time. It is through when its slow calls have begun, and the others have ended.
         self._handing_over = threading.Lock()
         self._latest: set[Claim] = set()
-        self._latest_ended = threading.Event()
+        self._batch_is_through = threading.Event()
         #: By callee, how long its last call took, and the shortest of its calls since a batch was last handed over.
         self._last: dict[str, float] = {}
         self._shortest: dict[str, float] = {}
         self._quick: frozenset[str] = frozenset()
+        self._is_cpu_busy = False
         self._idle = 0
         self._wakeups: SimpleQueue[None] = SimpleQueue()
         #: How many calls have ended, ever.
@@ -88,30 +97,40 @@ class CallThreads:
         if not claims:
             return []
         with self._handing_over:
-            slow = sum(self._last.get(callee_of(claim.call), 0) > _SLOW for claim in claims)
+            called = {callee_of(claim.call) for claim in claims}
+            slow = {claim for claim in claims if self._last.get(callee_of(claim.call), 0) > _SLOW}
             with self._mutex:
                 self._queue.extend(claims)
-                self._latest, self._shortest = set(claims), {}
-                self._latest_ended.clear()
-            self._wake(slow + (len(claims) > slow))
-            self._see_through()
+                self._latest, self._shortest = set(claims) - slow, {}
+                self._batch_is_through.clear()
+                threads = len(slow) + min(len(self._latest), _THREADS_FOR_QUICK_CALLS)
+            self._wake(threads)
+            self._wait_for_batch(_LOOK_WHILE_QUICK if called <= self._quick else _QUICK)
             with self._mutex:
                 unbegun, self._queue, self._latest = list(self._queue), deque(), set()
-                called = {callee_of(claim.call) for claim in claims}
                 self._quick = self._quick - called | {c for c in called if self._shortest.get(c, _QUICK) < _QUICK}
         return unbegun
 
-    def _see_through(self) -> None:
-        """Wait while the calls are quick, so that the next batch has all their reports."""
-        while not self._latest_ended.wait(_QUICK):
+    def _wait_for_batch(self, interval: float) -> None:
+        """Wait until each call has ended or turned out to be slow, so that the next batch has all the quick reports."""
+        looked_at, cpu_used = time.monotonic(), time.process_time()
+        while not self._batch_is_through.wait(interval):
+            now, cpu_now = time.monotonic(), time.process_time()
+            self._is_cpu_busy = cpu_now - cpu_used > (now - looked_at) * _BUSY_SHARE
+            looked_at, cpu_used = now, cpu_now
             with self._mutex:
                 began = [at for claim, at in self._running.items() if claim in self._latest]
-                if began and time.monotonic() - max(began) < _QUICK * 0.75:
+                # While the CPU is busy, another thread helps only if the calls have hung.
+                if began and now - max(began) < (_SLOW if self._is_cpu_busy else interval / 2):
                     continue
                 waiting = sum(map(self._has_room, self._queue))
             if not waiting:
                 return
             self._wake(min(max(3 * len(began), 1), waiting))
+
+    def _note_progress(self) -> None:
+        if not self._latest and not self._queue:
+            self._batch_is_through.set()
 
     def _has_room(self, claim: Claim) -> bool:
         callee = callee_of(claim.call)
@@ -130,7 +149,8 @@ class CallThreads:
                 self._threads.start("flows-call", Use.BRIEF, self._work)
 
     def _work(self, thread: WatchedThread) -> None:
-        while claim := self._next():
+        seconds = math.inf
+        while claim := self._next(steps_aside=seconds < _SLOW and self._is_cpu_busy):
             callee, began = callee_of(claim.call), thread.watch.now()
             thread.callee, thread.resume = callee, partial(self._finish, claim)
             try:
@@ -143,14 +163,19 @@ class CallThreads:
             # An idle thread must not keep a record alive.
             del claim
 
-    def _next(self) -> Claim | None:
-        """Wait for a claim that there is room for. None when this thread has been idle for long enough to end."""
+    def _next(self, *, steps_aside: bool) -> Claim | None:
+        """Wait for a claim that there is room for. None when this thread has been idle for long enough to end.
+
+        If it `steps_aside`, it leaves the queue to other threads, if enough have just begun a call.
+        """
         while True:
             with self._mutex:
-                if claim := next(filter(self._has_room, self._queue), None):
+                is_spare, steps_aside = steps_aside and self._has_enough_threads(), False
+                if not is_spare and (claim := next(filter(self._has_room, self._queue), None)):
                     self._queue.remove(claim)
                     self._running[claim] = time.monotonic()
                     self._capacity.take(callee_of(claim.call), claim.instance.process)
+                    self._note_progress()
                     return claim
                 self._idle += 1
             try:
@@ -160,8 +185,12 @@ class CallThreads:
                     if self._idle:
                         self._idle -= 1
                         return None
-                # It has just been counted on, so its wake-up is on the way.
+                # Another thread has just taken this one off the idle count, and is about to wake it.
                 self._wakeups.get()
+
+    def _has_enough_threads(self) -> bool:
+        starts = islice(reversed(self._running.values()), _THREADS_FOR_QUICK_CALLS - 1, None)
+        return time.monotonic() - next(starts, -math.inf) < _LOOK_WHILE_QUICK
 
     def _finish(self, claim: Claim, thread: WatchedThread) -> None:
         thread.callee, thread.resume = "", None
@@ -174,8 +203,7 @@ class CallThreads:
             self.finished += 1
             if claim in self._latest:
                 self._latest.remove(claim)
-                if not self._latest:
-                    self._latest_ended.set()
+                self._note_progress()
         self._on_finished()
 
 

@@ -8,9 +8,10 @@ import threading
 import time
 from collections.abc import Callable
 
-from flows.db import claim_queries, clock
+from flows.db import borrowing, claim_queries, clock
 from flows.engine import isolation
 from flows.engine.advance import advance, release
+from flows.engine.calls import claims
 from flows.engine.limits.underway import Underway
 from flows.engine.scheduling import Scheduler
 from flows.models import Heartbeat
@@ -26,8 +27,8 @@ _BATCH_SECONDS = 0.25
 #: More work tends to follow work, so for this long afterwards the dispatcher looks every _LINGER_POLL.
 _LINGER_SECONDS, _LINGER_POLL = 0.25, 0.025
 #: With many calls under way, reports are left to gather, as a larger batch costs less for each.
-_GATHER_PER_CALL, _LONGEST_GATHER = 0.0002, 0.05
-_AFTER_AN_ERROR = 1.0
+_GATHER_FROM, _GATHER_PER_CALL, _LONGEST_GATHER = 32, 0.0002, 0.05
+_BETWEEN_BATCHES, _AFTER_AN_ERROR = 0.01, 1.0
 
 
 class Dispatcher:
@@ -51,13 +52,20 @@ class Dispatcher:
             self._wakeup.set()
 
     def run(self, thread: WatchedThread) -> None:
+        has_failed = False
         while not (self.is_stopping and not self._calls.claims() and self._calls.finished == self._reports_read):
             self._wakeup.clear()
             try:
-                self._wakeup.wait(self._round())
+                if has_failed:
+                    # After an outage, this worker's own calls would otherwise look like a lost worker's.
+                    claims.renew(self._calls.claims())
+                has_failed, seconds = False, self._round()
+                borrowing.refresh_other_databases()
+                self._wakeup.wait(seconds)
             except Exception:
                 logger.warning("The dispatcher could not advance any flow, and will try again.", exc_info=True)
                 thread.database.end_call()
+                has_failed = True
                 time.sleep(_AFTER_AN_ERROR)
         self.has_stopped.set()
 
@@ -86,11 +94,14 @@ class Dispatcher:
             self._resize(advanced.moved, time.monotonic() - self.looked_at)
             release(self._calls.make(advanced.claims))
             self._on_blocked(advanced.blocked)
+            isolation.advance(advanced.to_isolate)
             if advanced.moved:
                 self._worked_at = time.monotonic()
-                if advanced.moved < size:
-                    time.sleep(min(len(self._calls.claims()) * _GATHER_PER_CALL, _LONGEST_GATHER))
-                return 0
+                if advanced.moved >= size or not (under_way := len(self._calls.claims())):
+                    return 0
+                time.sleep(min(max(under_way - _GATHER_FROM, 0) * _GATHER_PER_CALL, _LONGEST_GATHER))
+                # A batch at once would mostly take other workers' reports, and keep this one's next report waiting.
+                return _BETWEEN_BATCHES
         # Work that is due and could not be had is in another worker's batch.
         lingers = has_work or time.monotonic() - self._worked_at < _LINGER_SECONDS
         upcoming = [due - clock.now() for due in status.dues if due > now]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import math
 import os
 import signal
 import sys
@@ -18,6 +19,8 @@ logger = logging.getLogger("flows")
 
 #: No message wakes it, so it looks often.
 _POLL = 0.1
+#: Before it restarts itself, it goes on working for up to the first, and then lets its calls end for up to the second.
+_LONGEST_WAIT_FOR_QUIET, _LONGEST_PAUSE = 300.0, 15.0
 
 
 def work() -> None:
@@ -33,10 +36,15 @@ def work() -> None:
     connections.close_all()
     worker = Worker(poll=_POLL, sweep=q2.sweep_and_schedule, sweep_after=sweep.SECONDS)
     worker.start()
-    while not (signalled or worker.needs_replacing):
+    needed_since = math.inf
+    while not signalled:
         time.sleep(_POLL)
+        needed_since = min(needed_since, time.monotonic()) if worker.needs_replacing else math.inf
+        # No successor can work beside it, so it waits for a moment with no call under way.
+        if time.monotonic() - needed_since >= (_LONGEST_WAIT_FOR_QUIET if worker.calls.claims() else 0):
+            break
     worker.stop()
-    worker.join()
+    worker.join(None if signalled else _LONGEST_PAUSE)
     if not signalled:
         logger.warning("The worker is restarting itself, to be rid of threads that hang.")
         os.execv(sys.executable, sys.orig_argv)

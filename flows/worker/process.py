@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import faulthandler
+import gc
 import logging
 import os
 import threading
@@ -29,6 +30,7 @@ _COMPILED_AT_START = 50
 #: The process asks to be replaced when it has left more threads behind than this, or one for ten leases.
 _MOST_ABANDONED = 100
 _SHORTEST_FREEZE = 10.0
+_COLLECT_EVERY = 20_000
 _STDERR = 2
 
 _running: Worker | None = None
@@ -41,7 +43,12 @@ def current() -> Worker | None:
 
 class Worker:
     def __init__(
-        self, *, poll: float, sweep: Callable[[], object], sweep_after: float, must_stop: Callable[[], bool] = bool
+        self,
+        *,
+        poll: float,
+        sweep: Callable[[], object],
+        sweep_after: float,
+        must_stop: Callable[[], bool] = lambda: False,
     ) -> None:
         """It looks for work every `poll` seconds, and sweeps when nobody has for `sweep_after`."""
         self.pid, self.started_at = os.getpid(), time.monotonic()
@@ -61,6 +68,8 @@ class Worker:
     def start(self) -> None:
         global _running
         _running = self
+        # A batch keeps thousands of objects alive for a moment, and collecting among them frees nothing.
+        gc.set_threshold(max(gc.get_threshold()[0], _COLLECT_EVERY))
         threading.Thread(target=self._watch, name="flows-watch", daemon=True).start()
         self._threads.start("flows-dispatcher", Use.ENGINE, self._dispatch, resume=self._dispatcher.run)
         self._threads.start("flows-leases", Use.ENGINE, self._keep_alive)

@@ -42,8 +42,8 @@ def on_work_due(at: float, **kwargs: Any) -> None:
         state["flows_wakeups"] = generation + 1
         if worker := process.current():
             worker.wake()
-        elif (now := time.monotonic()) > state.get("flows_trusted_until", 0) and q2.cluster_name():
-            state["flows_trusted_until"] = now + _TRUSTED_SECONDS
+        elif not 0 <= time.monotonic() - state.get("flows_asked_at", 0) < _TRUSTED_SECONDS and q2.cluster_name():
+            state["flows_asked_at"] = time.monotonic()
             _send()
 
     transaction.on_commit(wake_once, using=alias(), robust=True)

@@ -74,6 +74,14 @@ def test_pools_are_kept_in_connection_pools_and_the_version_in_pg_version():
     assert database.pg_version == vars(database)["pg_version"]
 
 
+@postgres_only
+def test_a_named_cursor_reads_withhold_when_it_is_declared():
+    with connection.chunked_cursor() as cursor:
+        assert cursor.withhold
+        cursor.cursor._withhold = False
+        assert not cursor.withhold
+
+
 def test_async_to_sync_uses_the_main_event_loop_of_its_thread():
     loop, state = asyncio.new_event_loop(), vars(SyncToAsync.threadlocal)
     thread = threading.Thread(target=loop.run_forever)

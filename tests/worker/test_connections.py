@@ -56,15 +56,33 @@ def test_calls_that_write_and_wait_leave_others_to_read_and_report_and_waiting_f
     assert outcomes(hogs + waiting) == [SENT] * 12
 
 
+@postgres_only
+def test_slow_reads_keep_no_call_from_reporting(site):
+    publish_call(delegate="call_then_write")
+    publish_call(delegate="act_outside", name="Reports")
+    start(*["read slowly"] * 8)
+    site.work()
+    wait_for(lambda: their_connections("active") >= 6)
+    wait_for_end(*start("", process="Reports"))
+    with connection.cursor() as cursor:
+        cursor.execute(
+            "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = current_database()"
+            " AND wait_event = 'PgSleep'"
+        )
+
+
 def test_what_a_delegate_does_to_its_connection_neither_repeats_it_nor_reaches_the_next(site):
     publish_call()
     publish_call(delegate="call_then_write", name="Late")
     deeds = ["close connections", "undo part", "read in chunks", "on commit"]
     on_postgres = ["set local path", "set local role", "set session path"] * (connection.vendor == "postgresql")
     invoices = start(*deeds, *on_postgres, "", "") + start(*deeds, process="Late")
+    publish_call(delegate="act_outside", name="Outside")
+    outside = start("set session path", process="Outside") if on_postgres else []
     site.work(flows={"CONCURRENCY": 1}, DEBUG=True)
     wait_for_end()
     assert outcomes(invoices) == [SENT] * len(invoices)
+    assert [fresh(invoice).status for invoice in outside] == ["sent"] * len(outside)
     assert Invoice.objects.filter(note="seen").count() == 2
     wait_for(lambda: len(trace.read("commits")) == 2)
     assert ["running"] not in [commit.state for commit in trace.read("commits")]

@@ -81,13 +81,13 @@ def test_async_calls_run_at_once_commit_with_their_steps_and_are_cancelled_at_th
 
 def test_a_call_fails_at_its_time_limit_however_it_hangs_and_can_write_no_more(site):
     publish_call("timeLimit: PT1S")
-    hangs = start("hang", "hang in a query", "hang deaf", "hang in a socket", "spin")
+    hangs = start("hang", "hang in a query", "hang deaf", "hang in a socket", "spin", "hang while reading")
     others = start("", "hang after commit", "")
     worker = site.work()
     wait_for_end()
     trace.flag("release").touch()
     wait_for(lambda: trace.read("late writes") and trace.read("spins"))
-    assert outcomes(hangs + others) == [TIMED_OUT] * 5 + [SENT] * 3
+    assert outcomes(hangs + others) == [TIMED_OUT] * 6 + [SENT] * 3
     assert "in hang_in_a_socket" in ProcessInstance.objects.for_record(hangs[3]).get().incidents.get().traceback
     worker.send_signal(signal.SIGTERM)
     assert worker.wait(PATIENCE) == 0
@@ -116,6 +116,18 @@ def test_a_gate_that_hangs_holds_up_only_its_own_flow(site):
     assert (incident.code, incident.instance.record) == (Code.TIME_LIMIT, hung)
     wait_for_end(slow)
     assert [fresh(each).status for each in (first, hung, last, slow)] == ["rejected", "draft", "rejected", "rejected"]
+
+
+def test_a_gate_that_exits_or_loses_another_database_costs_no_other_flow(site, tmp_path):
+    publish("rejected: setField: status, value: rejected")
+    other = {"ENGINE": "django.db.backends.sqlite3", "NAME": str(tmp_path / "other.sqlite3")}
+    site.work(DATABASES=database_with() | {"other": other})
+    for _ in range(3):
+        wait_for_end(*start("ask the other database"))
+    exits, follows = start("exit", "")
+    wait_for_end(follows)
+    incident = wait_for(Incident.objects.first)
+    assert (incident.instance.record, "SystemExit" in incident.message) == (exits, True)
 
 
 def test_each_call_starts_clean_inside_the_sites_contexts(site, tmp_path):

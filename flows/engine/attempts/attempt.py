@@ -90,14 +90,17 @@ class _Attempt:
         claim = self.claim
         here = CurrentCall(claim, is_atomic=bool(self.delegate and self.delegate.atomic))
         if not here.is_atomic:
-            self._send(self._call(here))
+            report = self._call(here)
+            # The call may have kept a connection, and changed its session.
+            borrowing.end_call()
+            self._send(report)
             return
         with ExitStack() as after_call, transactions.bounded_atomic(claim.time_limit):
             report = self._call(here)
             if here.aborts:
                 # The report locks the token, and the instance comes before that in the order of locks.
                 list(ProcessInstance.objects.filter(pk=claim.instance.pk).select_for_update(no_key=True))
-            claims.report(claim, report, is_last=not here.aborts)
+            self._send(report, is_last=not here.aborts)
             for write, abort in here.aborts:
                 if not write.is_rolled_back:
                     delivery.abort({claim.instance.pk: abort})
@@ -136,14 +139,15 @@ class _Attempt:
         with running(here, step.record):
             return delegates.run(self.claim, self.delegate, step)
 
-    def _send(self, report: Report) -> None:
-        """Report outside any transaction. The outcome still holds if the connection fails, so try again."""
+    def _send(self, report: Report, *, is_last: bool = False) -> None:
+        """Store the report. Unless it is part of a transaction, it is tried again if the connection fails."""
+        is_alone = not transactions.has_begun()
         for tries_left in reversed(range(_REPORT_TRIES)):
             try:
-                return claims.report(self.claim, report)
+                return claims.report(self.claim, report, is_last=is_last)
             except DatabaseError as error:
                 can_retry = transactions.was_cut_off(error) or errorcodes.is_conflict(error)
-                if connection().in_atomic_block or not can_retry or not tries_left:
+                if not is_alone or not can_retry or not tries_left:
                     raise
 
     def _fail(self, error: BaseException) -> None:

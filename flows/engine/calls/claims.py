@@ -60,7 +60,7 @@ def save_progress(claim: Claim, data: TokenData) -> bool:
     """Replace the token's `data`, so that a later attempt can go on from here. False if the claim is gone."""
     # A fan-out does this for every message, so it is spared the ORM.
     saving = "UPDATE flows_token SET data = %s WHERE id = %s AND claim = %s"
-    with borrowing.used_as(Use.BRIEF):
+    with borrowing.used_as(Use.REPORT):
         is_saved = bool(execute(saving, [json.dumps(data), claim.token.pk, claim.token.claim]))
     claim.token.data = data
     return is_saved

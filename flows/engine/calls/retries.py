@@ -1,5 +1,8 @@
 """Decides what follows a failed attempt, and when. It uses neither the ORM nor the clock."""
 
+# A step that is no call fails in `interpreter.execute`. A lost worker is first dealt with by `reports.lease_ended`, or
+# outside a call by `isolation`.
+
 from __future__ import annotations
 
 from dataclasses import dataclass

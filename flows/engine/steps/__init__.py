@@ -1,1 +1,1 @@
-"""One module for each kind of step."""
+"""The handlers that take a token through a step. `handlers.py` lists them by kind."""

@@ -6,6 +6,7 @@ import os
 import re
 import signal
 import socket
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -13,6 +14,7 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 
 from django.db import close_old_connections, connection, connections, transaction
+from django.db.models import Func, TextField
 from django.utils import timezone, translation
 
 import flows
@@ -48,7 +50,7 @@ def act_outside(step):
 
 def call_then_write(step):
     """In the order that the manual advises: it reads, does the deed, and only then writes."""
-    Customer.objects.count()
+    Customer.objects.in_bulk([1, 2])
     act_outside(step)
     LedgerEntry.objects.create(name=f"{step.record.pk} {step.name}", key=step.idempotency_key)
 
@@ -86,6 +88,13 @@ def dies_if_told(invoice):
     if invoice.reference == "hang":
         trace.note("gates")
         time.sleep(LONGEST_HANG)
+    if invoice.reference == "exit":
+        sys.exit(1)
+    if invoice.reference == "ask the other database":
+        with connections["other"].cursor() as cursor:
+            cursor.execute("SELECT 1")
+        # As if the server had dropped it.
+        connections["other"].connection.close()
     if invoice.reference == "dawdle":
         time.sleep(0.8)
 
@@ -213,8 +222,21 @@ def undo_part(step):
 
 
 def read_in_chunks(step):
-    for invoice in Invoice.objects.filter(pk=step.record.pk).iterator():
+    for invoice in Invoice.objects.filter(pk=step.record.pk).select_for_update().iterator():
         Invoice.objects.filter(pk=invoice.pk).update(note="seen")
+
+
+def hang_while_reading(step):
+    for _invoice in Invoice.objects.iterator(chunk_size=1):
+        time.sleep(LONGEST_HANG)
+
+
+def read_slowly(step):
+    Invoice.objects.filter(pk=step.record.pk).values_list(Sleep(LONGEST_HANG)).get()
+
+
+class Sleep(Func):
+    function, output_field = "pg_sleep", TextField()
 
 
 def keep_a_secret(step):
@@ -230,6 +252,8 @@ DEEDS = {
     "close connections": lambda step: (close_old_connections(), connection.close()),
     "hang in a socket": hang_in_a_socket,
     "hang after commit": lambda step: transaction.on_commit(lambda: time.sleep(LONGEST_HANG)),
+    "hang while reading": hang_while_reading,
+    "read slowly": read_slowly,
     "keep a secret": keep_a_secret,
     "keep the GIL once": keep_the_gil_once,
     "litter": look_and_litter,
