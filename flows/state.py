@@ -301,6 +301,10 @@ class Notice(TypedDict, total=False):
     #: For a trigger, the id and the payload of the message that it has yet to be tried on.
     message: int
     payload: Any
+    #: For a trigger, the events that came since, which the instance would have heard if it had started at once.
+    since: list[StoredEvent]
+    #: The id of the stalled instance that says that no code can read the message's trigger.
+    stalled: int
     #: For a repeat, the id of the process's newest instance for the record when that changed.
     after: int
 

@@ -10,7 +10,7 @@ from django.db.models import Model
 
 from errorcodes import is_conflict
 from errorcodes.chains import causes, text_of
-from flows.db.primary import is_lock_timeout
+from flows.db.primary import connection, execute, is_lock_timeout
 from flows.state import Mismatch
 
 #: By table, the last mismatch that this process has met. It is only a hint, and is checked again before use.
@@ -55,6 +55,12 @@ def reason_not_to_load(model: type[Model]) -> str | None:
         if mismatch and mismatch["column"] in {"", *_columns(each)} and (why := reason(mismatch)):
             return why
     return None
+
+
+def lock_table(model: type[Model]) -> None:
+    """Wait for the transactions that have read the table, and keep others from it until this one ends."""
+    if connection().vendor == "postgresql":
+        execute(f"LOCK TABLE {connection().ops.quote_name(model._meta.db_table)}")
 
 
 def _models() -> list[type[Model]]:

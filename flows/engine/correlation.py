@@ -17,9 +17,10 @@ from flows.engine.context import BatchContext
 from flows.engine.events import related, triggers
 from flows.engine.run import Run, lock_delay
 from flows.engine.stored_events import events_for, wait_of
-from flows.models import Message, ProcessInstance
+from flows.models import Message, ProcessInstance, Rename
 from flows.models.messages import Kind
 from flows.records.rows import RowLocked
+from flows.registry import registry
 from flows.state import TokenState
 
 logger = logging.getLogger("flows")
@@ -142,7 +143,8 @@ def _related(batch: Batch, messages: list[Message]) -> None:
     for message in messages:
         alike[message.process, message.name].append(message)
     for (process, label), written in alike.items():
-        is_done = related.notify(process, label, {message.key for message in written})
+        today = label if label in registry.models else Rename.objects.label_today(label)
+        is_done = today in registry.models and related.notify(process, today, {message.key for message in written})
         for message in written:
             if is_done or _is_overdue(batch, message):
                 batch.inbox.discard([message])

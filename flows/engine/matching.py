@@ -10,6 +10,7 @@ from typing import Any
 
 from flows.keys import key_of
 from flows.language.graph import Event, EventWait
+from flows.models import Rename
 from flows.records import snapshots
 from flows.records.events import WRITTEN, RecordEvent, written
 from flows.records.rows import Rows
@@ -37,12 +38,12 @@ def ends(wait: EventWait, record_event: RecordEvent, via: str, rows: Rows, *, is
 
 def stored_ends(wait: EventWait, stored: StoredEvent, record_key: str, *, is_own: bool) -> bool:
     """Like `ends`, for an event that was stored for an instance over this record."""
-    if stored["model"] != wait.source.label:
-        return False
     rows = Rows()
     record_event = restore(stored, rows)
+    if record_event is None or record_event.source.label != wait.source.label:
+        return False
     # The foreign key is followed again, as the code that stored the event may have known it by another name.
-    if record_event is None or key_through(wait.via, record_event, rows) != record_key:
+    if key_through(wait.via, record_event, rows) != record_key:
         return False
     return ends(wait, record_event, wait.via.name if wait.via else "", rows, is_own=is_own)
 
@@ -69,16 +70,17 @@ def store(record_event: RecordEvent, rows: Rows, origin: int | None) -> StoredEv
 
 def restore(stored: StoredEvent, rows: Rows) -> RecordEvent | None:
     """The event as it was raised, or None if its model is not registered. Fields added since are read from the row."""
-    source = registry.models.get(stored["model"])
+    source = registry.models.get(Rename.objects.label_today(stored["model"]))
     if source is None:
         return None
-    then = snapshots.restore(source.model, stored["values"])
-    if stored["values"] and not rows.load(source.model, [stored["key"]]):
+    values = snapshots.as_named_here(source.model, stored["values"])
+    then = snapshots.restore(source.model, values)
+    if values and not rows.load(source.model, [stored["key"]]):
         rows.add(then)
     return RecordEvent(
         source=source,
         key=stored["key"],
         kinds=frozenset(stored["kinds"]),
         origin=stored["origin"],
-        values={name: value for name, value in vars(then).items() if name in stored["values"]},
+        values={name: value for name, value in vars(then).items() if name in values},
     )

@@ -8,6 +8,8 @@ from __future__ import annotations
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
+from flows.language import former
+
 if TYPE_CHECKING:
     from flows.language.graph import Call, Process
 
@@ -21,11 +23,12 @@ def parse(text: str) -> list[Process]:
     return compile_file(text, strict=True)
 
 
-def load(source: str) -> Process:
+def load(source: str, names: former.FormerNames = former.NONE) -> Process:
     """The process in a stored `Process.source`. What the code no longer has is marked in the graph, not refused."""
     from flows.language.compiler import compile_file
 
-    return compile_file(source, strict=False)[0]
+    with former.known(names):
+        return compile_file(source, strict=False)[0]
 
 
 def read_file(path: str | PathLike[str]) -> str:

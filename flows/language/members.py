@@ -10,10 +10,10 @@ from typing import Any, TypeAlias, cast
 from django.db import models
 from django.db.models import Model
 
-from flows.language import maximums
+from flows.language import former, maximums
 from flows.language.graph import Path
 from flows.language.problems import Location, listed, shown
-from flows.registry import Registration, concrete, is_protected, registry
+from flows.registry import Registration, concrete, is_protected, labels_of, registry
 
 Column: TypeAlias = "models.Field[Any, Any]"
 
@@ -67,16 +67,28 @@ def points_at(field: Column, model: type[Model]) -> bool:
     return issubclass(model, concrete(related(field))) or issubclass(related(field), model)
 
 
-@cache
 def members(model: type[Model]) -> dict[str, Column]:
     """Map each accepted spelling of a model's fields (snake_case, camelCase, PascalCase) to the field."""
+    found, renamed = _members(model), former.current().fields
+    for label in labels_of(model) if renamed else ():
+        for old, new in renamed.get(label, {}).items():
+            if field := found.get(new):
+                found = _spellings(field, old + field.attname.removeprefix(field.name), old) | found
+    return found
+
+
+@cache
+def _members(model: type[Model]) -> dict[str, Column]:
     fields = model._meta.concrete_fields
     found: dict[str, Column] = {"pk": model._meta.pk} if model._meta.pk in fields else {}
     for field in fields:
-        for name in (field.attname, field.name):
-            pascal = "".join(word[:1].upper() + word[1:] for word in name.split("_"))
-            found |= {pascal: field, pascal[:1].lower() + pascal[1:]: field, name: field}
+        found |= _spellings(field, field.attname, field.name)
     return found | {field.name: field for field in fields}
+
+
+def _spellings(field: Column, *names: str) -> dict[str, Column]:
+    pascal = ["".join(word[:1].upper() + word[1:] for word in name.split("_")) for name in names]
+    return dict.fromkeys([*pascal, *(name[:1].lower() + name[1:] for name in pascal), *names], field)
 
 
 def name_field(relation: Column) -> Column | None:
@@ -88,6 +100,10 @@ def name_field(relation: Column) -> Column | None:
 def find_model(name: str, candidates: Iterable[type[Model]], location: Location, missing: str) -> type[Model]:
     candidates = list(candidates)
     found = [model for model in candidates if name in (model.__name__, model._meta.label, model._meta.label_lower)]
+    if not found:
+        renamed = former.current().models.items()
+        today = {new for old, new in renamed if name.lower() in (old.lower(), old.partition(".")[2])}
+        found = [model for model in candidates if model._meta.label_lower in today]
     if len(found) > 1:
         labels = listed(model._meta.label for model in found)
         raise location.refuse(f"several apps have a model {shown(name)}. Write one of {labels}.")
@@ -103,7 +119,10 @@ def find_registered(name: str, location: Location) -> Registration:
     others = [model for each in registrations for model in (each.model, *(one.model for one in each.declarations))]
     # A child or a proxy in another app must not make a registered model's name ambiguous.
     candidates = declared if any(name == model.__name__ for model in declared) else dict.fromkeys(others)
-    return registry.models[concrete(find_model(name, candidates, location, missing))._meta.label_lower]
+    label = concrete(find_model(name, candidates, location, missing))._meta.label_lower
+    if new := former.current().outdated.get(label):
+        raise location.refuse(f"the database has {label} as {new} now, and this code is from before that.")
+    return registry.models[label]
 
 
 def find_status(registration: Registration, location: Location) -> Column:

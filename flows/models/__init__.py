@@ -6,6 +6,7 @@ from flows.models.incidents import Incident
 from flows.models.instances import ProcessInstance, Started, StartRequest
 from flows.models.limits import Recount, Usage
 from flows.models.messages import Message
+from flows.models.renames import Rename
 from flows.models.tasks import UserTask
 from flows.models.tokens import Token
 from flows.models.workers import Heartbeat
@@ -24,6 +25,7 @@ __all__ = [
     "ProcessInstance",
     "PublishedFile",
     "Recount",
+    "Rename",
     "StartRequest",
     "Started",
     "Token",

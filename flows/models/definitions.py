@@ -53,14 +53,18 @@ class ProcessDefinition(models.Model):
 
     @property
     def graph(self) -> Process:
-        return graphs.graph(self.digest, lambda: (self.name, self.source))
+        return graphs.graph(self.digest, lambda: (self.pk, self.name, self.source))
 
 
 def graph_of(digest: str) -> Process:
     """Return the compiled process with this digest, from the cache or else from its stored text."""
-    return graphs.graph(
-        digest, lambda: ProcessDefinition.objects.filter(digest=digest).values_list("name", "source")[0]
-    )
+    return graphs.graph(digest, lambda: _stored(digest))
+
+
+def _stored(digest: str) -> tuple[int, str, str]:
+    texts = ProcessDefinition.objects.values_list("pk", "name", "source")
+    # A rename may have changed the stamp since the digest was read.
+    return texts.filter(digest=digest).first() or texts.filter(digest__startswith=digest[: graphs.UNSTAMPED])[0]
 
 
 class Listener(models.Model):

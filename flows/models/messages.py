@@ -97,6 +97,7 @@ class Message(models.Model):
                 fields=["address", "id"], condition=models.Q(address__isnull=False), name="flows_message_address"
             ),
             models.Index(fields=["instance"], condition=models.Q(kind="event"), name="flows_message_event"),
+            models.Index(fields=["key", "process"], condition=models.Q(kind="start"), name="flows_message_start"),
             models.Index(fields=["sent"], condition=models.Q(kind="sent"), name="flows_message_sent"),
             models.Index(fields=["name"], condition=models.Q(kind="sent", taken=None), name="flows_message_untaken"),
         ]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 from typing import Any
 
-from django.db.models import Exists, OuterRef, Q
+from django.db.models import Exists, OuterRef, Q, QuerySet
 
 from errorcodes import assign_codes
 from flows import language
@@ -15,7 +15,7 @@ from flows.engine.events import delivery
 from flows.exceptions import NotFound
 from flows.language.graph import Process
 from flows.models import Listener, ProcessDefinition, ProcessInstance
-from flows.models.graphs import digest_of
+from flows.models.graphs import digest_to_publish
 from flows.operations.base import actor_of
 
 logger = logging.getLogger("flows")
@@ -43,7 +43,7 @@ def switch(name: str, *, on: bool, by: Any = None) -> ProcessDefinition:
         definition = find(name)
         definition.enabled = on
         definition.save(update_fields=["enabled"])
-        _listen(definition, definition.graph)
+        listen(definition, definition.graph)
     logger.info("%s was switched %s by %s.", name, "on" if on else "off", actor_of(by) or "the application")
     return definition
 
@@ -63,8 +63,8 @@ def unknown(name: str) -> NotFound:
 def publish_process(process: Process, *, by: Any = None) -> ProcessDefinition:
     """Store the process as a new version, unless its text is unchanged. Call it inside a transaction."""
     lock(process.name)
-    digest, earlier = digest_of(process.source), ProcessDefinition.objects.current().filter(name=process.name).first()
-    if earlier and earlier.digest == digest:
+    earlier = ProcessDefinition.objects.current().filter(name=process.name).first()
+    if earlier and earlier.source == process.source:
         return earlier
     if earlier:
         earlier.is_current = False
@@ -74,21 +74,26 @@ def publish_process(process: Process, *, by: Any = None) -> ProcessDefinition:
         version=earlier.version + 1 if earlier else 1,
         description=process.description,
         source=process.source,
-        digest=digest,
+        digest=digest_to_publish(process.source),
         enabled=earlier.enabled if earlier else True,
         published_at=clock.moment(),
         published_by=actor_of(by),
     )
-    _listen(definition, process)
+    listen(definition, process)
     return definition
+
+
+def in_use() -> QuerySet[ProcessDefinition]:
+    """The current versions, and those that have live instances."""
+    has_instances = Exists(
+        ProcessInstance.objects.in_state("live").filter(process=OuterRef("name"), definition=OuterRef("pk"))
+    )
+    return ProcessDefinition.objects.filter(Q(is_current=True) | has_instances).order_by("name", "pk")
 
 
 def refresh_listeners() -> None:
     """Add the listeners that the versions in use need under today's code, which may register more models."""
-    has_instances = Exists(
-        ProcessInstance.objects.in_state("live").filter(process=OuterRef("name"), definition=OuterRef("pk"))
-    )
-    for definition in ProcessDefinition.objects.filter(Q(is_current=True) | has_instances).order_by("name", "pk"):
+    for definition in in_use():
         with atomic():
             lock(definition.name)
             _listen_for_instances(definition.graph)
@@ -100,7 +105,7 @@ def lock(name: str) -> None:
         list(ProcessDefinition.objects.filter(name=name, version=1).select_for_update(no_key=True).values_list("pk"))
 
 
-def _listen(definition: ProcessDefinition, process: Process) -> None:
+def listen(definition: ProcessDefinition, process: Process) -> None:
     """Write the Listener rows for the definition's trigger, and for the events that its instances need."""
     listeners = Listener.objects.filter(process=definition.name)
     listeners.filter(starts__isnull=False).delete()

@@ -89,4 +89,4 @@ def _note_change(process: Process) -> bool:
 
 
 def _differs_from_current(process: Process) -> bool:
-    return not ProcessDefinition.objects.current().filter(name=process.name, digest=digest_of(process.source)).exists()
+    return not ProcessDefinition.objects.current().filter(name=process.name, source=process.source).exists()

@@ -4,6 +4,7 @@ from contextlib import contextmanager
 from datetime import timedelta
 
 import pytest
+from django.db.models import F
 
 import flows
 from flows.models import Incident, Listener, Message, ProcessDefinition, ProcessInstance
@@ -134,11 +135,39 @@ def test_a_trigger_that_old_code_cannot_read_is_left_to_new_code(event):
     assert list(ProcessInstance.objects.values_list("record_key", "state")) == [(key, "completed")]
 
 
-def test_a_message_for_a_trigger_that_old_code_cannot_read_stays_in_sight_until_it_starts(invoice):
+def test_a_message_for_a_trigger_that_no_code_can_read_is_an_incident_until_it_starts(invoice):
     publish("noop:", head='record: Invoice\ntrigger: {onMessage: go, when: "status != paid"}')
     with old_code():
         flows.send("go", invoice.pk)
-        advance(timedelta(minutes=20))
+        advance(timedelta(minutes=9))
         assert (messages.untaken().count(), ProcessInstance.objects.count()) == (1, 0)
+        advance(timedelta(minutes=11))
+        assert "`paid` is not a choice" in Incident.objects.open().get().message
+        assert messages.untaken().count() == 1
     advance(timedelta(minutes=1))
-    assert (messages.untaken().count(), ProcessInstance.objects.get().state) == (0, "completed")
+    assert (messages.untaken().count(), Incident.objects.open().count()) == (0, 0)
+    assert ProcessInstance.objects.for_record(invoice).get().state == "completed"
+
+
+def test_an_instance_that_starts_late_hears_the_events_that_came_since_its_trigger():
+    publish(
+        'w wait: onTransition: Invoice, when: "status == sent"',
+        head='trigger: {onUpdate: Invoice, when: "status != paid"}',
+    )
+    with old_code():
+        invoice = Invoice.objects.create()
+        set_status(invoice, "issued", "sent", "failed")
+    # Workers may come to the last of the trigger's events first.
+    Message.objects.update(due=-F("id"))
+    advance()
+    assert_path(invoice, "w")
+
+
+def test_new_code_keeps_an_event_for_an_instance_that_old_code_has_yet_to_start():
+    publish("paid wait: onCreate: Payment, via: invoice", head='trigger: {onCreate: Invoice, when: "status != paid"}')
+    with old_code():
+        paid, unpaid = Invoice.objects.create(), Invoice.objects.create()
+    Payment.objects.create(invoice=paid, amount=1)
+    advance()
+    assert_path(paid, "paid")
+    assert_path(unpaid)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from flows.db.primary import fetch
 from flows.engine import matching
@@ -12,11 +12,14 @@ from flows.engine.events import deletion, delivery, message_triggers, related, t
 from flows.engine.inbox import post
 from flows.language.graph import Event
 from flows.language.members import points_at
-from flows.models import Message, ProcessInstance
+from flows.models import Message
 from flows.models.definitions import graph_of
 from flows.records.events import SOFT_DELETE, RecordEvent, confirmed
 from flows.records.rows import Rows
 from flows.registry import registry
+
+#: The event of a listener that leads from a model's old label to its new one, in `record_model`.
+RENAMED = "renamed"
 
 
 class _Listener(NamedTuple):
@@ -93,11 +96,18 @@ def _listeners(labels: set[str]) -> list[_Listener]:
         " LEFT JOIN flows_processdefinition d ON d.id = l.starts_id"
         f" WHERE l.model IN ({', '.join(['%s'] * len(labels))}) ORDER BY l.process"
     )
-    return [_Listener(*row) for row in fetch(query, list(labels))]
+    listeners = []
+    for listener in (_Listener(*row) for row in fetch(query, list(labels))):
+        if listener.event == RENAMED:
+            # This code is from before the rename, and must keep its events for code that is not.
+            listeners += [each._replace(model=listener.model) for each in _listeners({listener.record_model})]
+        else:
+            listeners.append(listener)
+    return listeners
 
 
 def _deliver(matches: list[tuple[_Listener, list[RecordEvent]]], rows: Rows) -> None:
-    """Find the live instances that these listeners stand for, and deliver the events to them."""
+    """Deliver the events to the instances that these listeners stand for: the live ones, and those yet to start."""
     by_record: dict[tuple[str, str, str], dict[tuple[RecordEvent, str], None]] = defaultdict(dict)
     for listener, record_events in matches:
         for record_event in record_events:
@@ -105,16 +115,34 @@ def _deliver(matches: list[tuple[_Listener, list[RecordEvent]]], rows: Rows) -> 
                 by_record[listener.process, listener.record_model, key][record_event, listener.via] = None
     if not by_record:
         return
-    live = ProcessInstance.objects.live().filter(record_key__in={key for *_rest, key in by_record})
-    columns = ("pk", "definition__digest", "process", "record_model", "record_key")
+    keys = list({key for *_rest, key in by_record})
+    found = _recipients(keys)
+    if starting := {(process, key) for pk, _digest, process, _model, key in found if pk is None}:
+        for (process, _model, key), heard in by_record.items():
+            if (process, key) in starting:
+                triggers.keep_for_start(process, key, [record_event for record_event, _via in heard], rows)
+        # A worker may have started some meanwhile.
+        found = _recipients(keys)
     delivery.deliver(
         [
             delivery.Delivery(pk, graph_of(digest), record_event, via)
-            for pk, digest, process, model, key in live.values_list(*columns)
+            for pk, digest, process, model, key in found
             for record_event, via in by_record.get((process, model, key), ())
         ],
         rows,
     )
+
+
+def _recipients(keys: list[str]) -> list[Any]:
+    """The live instances over records with these keys, and with no id, the triggers that have yet to be tried."""
+    marks = ", ".join(["%s"] * len(keys))
+    query = (
+        "SELECT i.id, d.digest, i.process, i.record_model, i.record_key FROM flows_processinstance i"
+        " JOIN flows_processdefinition d ON d.id = i.definition_id"
+        f" WHERE i.record_key IN ({marks}) AND i.state IN ('running', 'stalled') UNION ALL"
+        f" SELECT NULL, NULL, process, NULL, key FROM flows_message WHERE kind = 'start' AND key IN ({marks})"
+    )
+    return fetch(query, keys * 2)
 
 
 def _record_keys(rows: Rows, record_event: RecordEvent, listener: _Listener) -> set[str]:

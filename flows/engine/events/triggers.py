@@ -8,8 +8,10 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
+from django.db.models import QuerySet
+
 from flows.db.primary import atomic, execute
-from flows.engine import interpreter, matching, receivers, starts
+from flows.engine import cancelling, interpreter, matching, receivers, starts
 from flows.engine.batch import Batch
 from flows.engine.events import message_triggers
 from flows.engine.events.delivery import writer_of
@@ -22,6 +24,7 @@ from flows.models.instances import LIVE
 from flows.records import snapshots
 from flows.records.events import PURGE, RecordEvent
 from flows.records.rows import RowLocked, Rows
+from flows.state import Notice
 
 _ONCE = "INSERT INTO flows_started (record_model, record_key, process) VALUES (%s, %s, %s) ON CONFLICT DO NOTHING"
 
@@ -53,22 +56,69 @@ def retry(batch: Batch, message: Message, *, is_overdue: bool) -> bool:
         return True
     definition_id, process, notice = found[0], graph_of(found[1]), message.notice
     if "message" in notice:
-        return message_triggers.retry(definition_id, process, message, is_overdue=is_overdue)
+        return _retry_message(batch, definition_id, process, message, is_overdue=is_overdue)
     if process.start_defect and not (is_overdue and (process.record or "event" in notice)):
         return False
     rows = Rows(wait=False)
     if "after" in notice:
         _repeat(batch, definition_id, process, message, rows)
         return True
+    # All of the record's events go together and in order, so that the first that matches starts the instance.
+    kept = _kept_events(process.name, message.key)
+    locked = list(kept.select_for_update(skip_locked=True))
+    if len(locked) != kept.count():
+        raise RowLocked
+    for each in locked:
+        if not _retry_event(definition_id, process, each.notice, rows):
+            return False
+        each.delete()
+    return True
+
+
+def keep_for_start(name: str, key: str, record_events: list[RecordEvent], rows: Rows) -> None:
+    """Add the events to those on which the process's trigger has yet to be tried for this record."""
+    for message in _kept_events(name, key).select_for_update():
+        later = [matching.store(each, rows, writer_of(each)) for each in record_events]
+        message.notice["since"] = [*message.notice.get("since", ()), *later]
+        message.save(update_fields=["payload"])
+
+
+def _kept_events(name: str, key: str) -> QuerySet[Message]:
+    return Message.objects.filter(kind=Message.Kind.START, process=name, key=key, payload__has_key="event").order_by(
+        "pk"
+    )
+
+
+def _retry_event(definition_id: int, process: Process, notice: Notice, rows: Rows) -> bool:
     if (record_event := matching.restore(notice["event"], Rows())) is None:
         return False
     if Event.DELETE in record_event.kinds:
         rows.add(snapshots.restore(record_event.source.model, notice["event"]["values"]))
     elif rows.lock_one(record_event.source.model, record_event.key) is None:
         return True
-    if _matches(process, record_event, rows):
-        _start(definition_id, process, [record_event], rows)
+    for instance in (
+        _start(definition_id, process, [record_event], rows) if _matches(process, record_event, rows) else ()
+    ):
+        change = {"kind": Message.Kind.CHANGE.value, "instance_id": instance["id"]}
+        post([change | {"payload": {"event": event}} for event in notice.get("since", ())])
     return True
+
+
+def _retry_message(batch: Batch, definition_id: int, process: Process, left: Message, *, is_overdue: bool) -> bool:
+    """If no code reads the trigger, the message is kept, and an instance with no record stalls until some does."""
+    is_done = message_triggers.retry(definition_id, process, left, is_overdue=is_overdue)
+    stalled = left.notice.get("stalled")
+    if is_done and stalled:
+        own = Batch()
+        for run in own.lock([stalled], with_records=False):
+            if run.instance.is_live:
+                cancelling.cancel(run, "The trigger can be read again, and has been tried on the message.")
+        own.save()
+    elif is_overdue and process.start_defect and not stalled:
+        [instance] = starts.create(definition_id, process, [{"record_model": "", "business_key": left.key}])
+        _stall([instance["id"]], f"{process.start_defect} The message is kept until the trigger can be read.")
+        batch.inbox.change(left, payload=left.notice | {"stalled": instance["id"]})
+    return is_done
 
 
 def _matches(process: Process, record_event: RecordEvent, rows: Rows) -> bool:
@@ -89,7 +139,10 @@ def _start(definition_id: int, process: Process, record_events: list[RecordEvent
     ]
     instances = starts.create(definition_id, process, each)
     if instances and (defect := process.start_defect):
-        _stall([instance["id"] for instance in instances], defect)
+        _stall(
+            [instance["id"] for instance in instances],
+            f"{defect} Retry to run the process for this record all the same, or cancel.",
+        )
     return instances
 
 
@@ -169,10 +222,9 @@ def _instance_columns(process: Process, record_event: RecordEvent, rows: Rows) -
     return columns | {"memory": {"snapshot": snapshots.take(row)}} if is_delete else columns
 
 
-def _stall(instance_ids: list[int], defect: str) -> None:
+def _stall(instance_ids: list[int], reason: str) -> None:
     """Stall new instances whose trigger cannot be evaluated, so that an operator decides."""
     batch = Batch()
     for run in batch.lock(instance_ids, with_records=False):
-        error = MissingCode(f"{defect} Retry to run the process for this record all the same, or cancel.")
-        interpreter.stall(run, run.tokens[0], error)
+        interpreter.stall(run, run.tokens[0], MissingCode(reason))
     batch.save()

@@ -2,7 +2,17 @@
 
 from __future__ import annotations
 
-from flows.management.subcommands import acting, checking, controls, migrating, publishing, starting, status, working
+from flows.management.subcommands import (
+    acting,
+    checking,
+    controls,
+    migrating,
+    publishing,
+    renaming,
+    starting,
+    status,
+    working,
+)
 from flows.management.subcommands.base import Subcommand
 
 SUBCOMMANDS: dict[str, Subcommand] = {
@@ -14,6 +24,8 @@ SUBCOMMANDS: dict[str, Subcommand] = {
     "start": starting.Start(),
     **acting.ACTIONS,
     "migrate": migrating.Migrate(),
+    "rename": renaming.Rename(),
+    "forget": renaming.Forget(),
     "pause": controls.Pause(),
     "resume": controls.Resume(),
     "close-breaker": controls.CloseBreaker(),

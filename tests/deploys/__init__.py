@@ -1,0 +1,1 @@
+"""Releases of a small project, deployed one after another on one database."""
