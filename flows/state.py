@@ -104,10 +104,17 @@ def admit_sql(ids: Sequence[int], condition: str, *, now: float) -> str:
     return f"UPDATE flows_token SET state = 'ready', {changes} WHERE {condition} AND state || '' = 'limited'"
 
 
-def queue_name(process: str, callee: str = "") -> str:
-    """A ready token waits in a queue of its process: for a thread of this callee, or with none, for its first step."""
+#: In place of a callee, it names the queue for a mass of tokens that have fallen due together.
+FALLEN_DUE = "\tdue"
+
+
+def queue_name(process: str, callee: str = "", *, is_new: bool = False) -> str:
+    """A due token waits in a queue of its process: for a thread of this callee, or with none, for its first step.
+
+    An instance that has yet to make a call `is_new`, and waits apart from the flows under way.
+    """
     # No name holds a tab.
-    return f"{process}\t{callee}"
+    return f"{process}\t{callee}\t" if callee and is_new else f"{process}\t{callee}"
 
 
 def process_of(queue: str) -> str:
@@ -115,7 +122,11 @@ def process_of(queue: str) -> str:
 
 
 def callee_of(queue: str) -> str:
-    return queue.partition("\t")[2]
+    return queue.partition("\t")[2].removesuffix("\t").removeprefix(FALLEN_DUE)
+
+
+def holds_new(queue: str) -> bool:
+    return queue.endswith("\t")
 
 
 def _stop_running(token: _Token) -> None:

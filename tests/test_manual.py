@@ -57,6 +57,11 @@ def test_records(run_page):
     assert "needs a customer" in instance.incidents.get().message
 
 
+def test_turns(run_page):
+    run_page("turns.md")
+    assert sorted(ProcessInstance.objects.filter(process="Refund").values_list("priority", flat=True)) == [-1, 10]
+
+
 def test_forms(run_page, invoice):
     names, given = run_page("forms.md"), {"number": "B-2", "status": "paid"}
     serializer = names["InvoiceSerializer"](invoice, given)

@@ -66,6 +66,7 @@ class InstanceSummarySerializer(fields.Output):
     activity = fields.one_of("Activity", Activity.values, help_text="The state, with `running` told apart.")
     record = RecordField(source="*", allow_null=True)
     business_key = serializers.SerializerMethodField(help_text="Null if you may not view the record's model.")
+    priority = serializers.IntegerField(help_text="Higher goes first.")
     steps = CurrentStepSerializer(source="tokens", many=True, help_text="Where each path is now.")
     started_at = fields.Moment()
     ended_at = fields.Moment(allow_null=True)
@@ -97,6 +98,7 @@ class StartSerializer(fields.Input):
     record = fields.RecordKey(required=False, allow_null=True, help_text="The record's primary key.")
     vars = serializers.DictField(required=False)
     business_key = serializers.CharField(required=False, trim_whitespace=False)
+    priority = serializers.IntegerField(required=False, help_text="Higher goes first. By default, the process's.")
 
 
 class InstanceQuery(filters.InstanceFilter, PageQuery):
@@ -127,6 +129,7 @@ class Instances(FlowView):
             body.get("vars"),
             by=request.user,
             business_key=body.get("business_key"),
+            priority=body.get("priority"),
             idempotency_key=request.headers.get("Idempotency-Key"),
         )
         # Leave out the vars. Otherwise a user who may only start could repeat a key to read what steps have stored.

@@ -28,7 +28,7 @@ def task(found: Task) -> dict[str, Any]:
         "workerId": None if locked_until is None else found.notes.worker,
         "errorMessage": token.message or None,
         "retries": found.attempts_left,
-        "priority": 0,
+        "priority": token.priority,
         "suspended": token.state in SUSPENDED,
         "createTime": variables.format_date(found.offered_at),
         "lockExpirationTime": None if locked_until is None else variables.format_date(locked_until),

@@ -18,7 +18,6 @@ _LONGEST_POLL = 1_800_000
 _MOST_TOPICS = 200
 
 NO_TENANTS = "there are no tenants"
-NO_PRIORITIES = "tasks have no priorities"
 NO_SUCH_FILTER = "tasks are filtered by topic, worker, process, step, instance, business key and state"
 
 
@@ -133,6 +132,7 @@ class FromWorker(Body):
 class Fetch(FromWorker):
     max_tasks: Count = 0
     topics: Annotated[list[Topic], Field(max_length=_MOST_TOPICS)] = []
+    use_priority: bool = False
     sorting: list[Sorting] = []
     async_response_timeout: Annotated[int, Field(ge=0, le=_LONGEST_POLL)] = 0
 

@@ -11,7 +11,6 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from flows.camunda import variables
 from flows.camunda.bodies import (
-    NO_PRIORITIES,
     NO_SUCH_FILTER,
     NO_TENANTS,
     Body,
@@ -30,9 +29,11 @@ _ORDERS = {
     "processInstanceId": "instance",
     "processDefinitionId": "definition",
     "processDefinitionKey": "process",
+    "taskPriority": "priority",
 }
 
 Date = Annotated[float, BeforeValidator(lambda text: variables.parse_date(str(text)))]
+Priority = Annotated[int, Field(ge=-(2**63), lt=2**63)]
 
 
 class Order(Body):
@@ -56,7 +57,6 @@ class Order(Body):
 class Query(ProcessFilters, Order):
     unsupported = {
         "tenantIdIn": NO_TENANTS,
-        **dict.fromkeys(("priorityHigherThanOrEquals", "priorityLowerThanOrEquals"), NO_PRIORITIES),
         **dict.fromkeys(("externalTaskId", "externalTaskIdIn", "executionId"), NO_SUCH_FILTER),
     }
 
@@ -68,6 +68,8 @@ class Query(ProcessFilters, Order):
     process_instance_id_in: Names = []
     lock_expiration_before: Date | None = None
     lock_expiration_after: Date | None = None
+    priority_higher_than_or_equals: Priority | None = None
+    priority_lower_than_or_equals: Priority | None = None
     locked: bool = False
     not_locked: bool = False
     with_retries_left: bool = False
@@ -101,6 +103,7 @@ class Query(ProcessFilters, Order):
         ]
         return (
             reduce(operator.and_, (condition for asked, condition in optional if asked), super().filter())
+            & Filter.priority(least=self.priority_higher_than_or_equals, most=self.priority_lower_than_or_equals)
             & equal("topic", self.topic_name)
             & equal("step", self.activity_id)
             & Filter.among("step", self.activity_id_in)

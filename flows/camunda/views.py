@@ -29,6 +29,7 @@ class FetchAndLock(WorkerView):
             most=body.max_tasks,
             wait=body.async_response_timeout / 1000,
             newest_first=bool(body.sorting) and body.sorting[0].sort_order == "desc",
+            by_priority=body.use_priority,
             by=request.user,
         )
         return Response([answers.locked_task(task, topics[task.token.topic]) for task in tasks])
@@ -101,7 +102,7 @@ class BulkRetries(WorkerView):
 
 class Priority(WorkerView):
     def put(self, request: Request, task_id: str) -> Response:
-        raise InvalidInput(f"`priority` is not supported: {bodies.NO_PRIORITIES}.")
+        raise InvalidInput("A task has the priority that its instance was started with, which cannot be changed.")
 
 
 class Task(WorkerView):

@@ -5,14 +5,15 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Any, NamedTuple
 
 from django.db.models import F, QuerySet
 
-from flows.db import bulk
-from flows.db.primary import connection, fetch, read, table
+from flows.db import bulk, clock
+from flows.db.primary import connection, execute, fetch, read, table
+from flows.state import FALLEN_DUE, queue_name
 
 # The digest of an instance's definition. It is a subquery, since a join would lose an instance that is migrated
 # while we wait for its lock.
@@ -35,6 +36,8 @@ class QueueStatus:
     #: The queues that hold tokens, each with the due time of its first.
     queues: dict[str, float]
     recount_due: float = math.inf
+    #: The priority of each queue's first.
+    priorities: dict[str, int] = field(default_factory=dict)
 
     @property
     def dues(self) -> list[float]:
@@ -52,19 +55,31 @@ class QueueStatus:
 def queue_status() -> QueueStatus:
     """One index probe for each queue, however long the queues are."""
     rows = read(
-        "WITH RECURSIVE queues (name) AS ("
-        " SELECT min(queue) FROM flows_token WHERE queue <> '' UNION ALL"
-        " SELECT (SELECT min(queue) FROM flows_token WHERE queue <> '' AND queue > name) FROM queues WHERE name <> '')"
-        " SELECT name, (SELECT due FROM flows_token WHERE queue <> '' AND queue = name ORDER BY due LIMIT 1)"
-        " FROM queues WHERE name <> ''"
-        " UNION ALL SELECT '', (SELECT min(due) FROM flows_token WHERE queue = '' AND due IS NOT NULL)"
-        " UNION ALL SELECT NULL, (SELECT min(due) FROM flows_message WHERE due IS NOT NULL)"
-        " UNION ALL SELECT 'limits', (SELECT min(due) FROM flows_recount)"
+        "WITH RECURSIVE heads (name, due, priority) AS ("
+        " SELECT CAST('' AS text), (SELECT min(due) FROM flows_token WHERE queue = '' AND due IS NOT NULL), 0"
+        " UNION ALL SELECT head.queue, head.due, head.priority FROM heads JOIN flows_token AS head ON head.id ="
+        " (SELECT id FROM flows_token WHERE queue <> '' AND queue > name ORDER BY queue, priority DESC, due LIMIT 1))"
+        " SELECT * FROM heads"
+        " UNION ALL SELECT NULL, (SELECT min(due) FROM flows_message WHERE due IS NOT NULL), 0"
+        " UNION ALL SELECT 'limits', (SELECT min(due) FROM flows_recount), 0"
     )
-    heads = {name: math.inf if due is None else due for name, due in rows}
+    heads = {name: math.inf if due is None else due for name, due, _priority in rows}
     # The name of every queue holds a tab.
-    recount_due = heads.pop("limits")
-    return QueueStatus(min(heads.pop(""), recount_due), heads.pop(None), heads, recount_due)
+    recount_due, priorities = heads.pop("limits"), {name: priority for name, _due, priority in rows}
+    status = QueueStatus(min(heads.pop(""), recount_due), heads.pop(None), heads, recount_due, priorities)
+    now = clock.now()
+    for queue in [queue for queue, due in heads.items() if due > now]:
+        # A new token may be held for a few seconds, and must not hide those of a lower priority.
+        first = "SELECT due, priority FROM flows_token WHERE queue <> '' AND queue = %s AND due <= %s"
+        for due, priority in read(f"{first} ORDER BY priority DESC, due LIMIT 1", [queue, now]):
+            heads[queue], status.priorities[queue] = due, priority
+    return status
+
+
+def oldest_due() -> float:
+    """When the work that has waited longest fell due. It reads whole queues, as their first may not be the oldest."""
+    ((queued,),) = read("SELECT min(due) FROM flows_token WHERE queue <> ''")
+    return min(queue_status().first_due, math.inf if queued is None else queued)
 
 
 def longest_due(now: float, limit: int) -> list[Locked]:
@@ -72,9 +87,25 @@ def longest_due(now: float, limit: int) -> list[Locked]:
     return _lock_available(f"token.queue = '' AND token.due <= {now!r} ORDER BY token.due LIMIT {limit:d}")
 
 
-def head_of(queue: str, now: float, limit: int) -> list[Locked]:
+def head_of(queue: str, now: float, limit: int, *, above: int | None = None) -> list[Locked]:
+    """Lock the queue's first due tokens, and only those whose priority is `above` this one."""
     condition = f"token.queue <> '' AND token.queue = %s AND token.due <= {now!r}"
-    return _lock_available(f"{condition} ORDER BY token.due LIMIT {limit:d}", [queue])
+    condition += "" if above is None else f" AND token.priority > {above:d}"
+    return _lock_available(f"{condition} ORDER BY token.priority DESC, token.due LIMIT {limit:d}", [queue])
+
+
+def queue_fallen_due(now: float, limit: int) -> int:
+    """Put due tokens that are in no queue into their processes' queues, the latest first. Returns how many."""
+    skip = " FOR NO KEY UPDATE SKIP LOCKED" if connection().features.has_select_for_update else ""
+    chosen = (
+        f"SELECT id FROM flows_token WHERE queue = '' AND due <= {now!r} AND state NOT IN ('running', 'reported')"
+        f" AND blocked_since IS NULL ORDER BY due DESC LIMIT {limit:d}{skip}"
+    )
+    if not (ids := [pk for (pk,) in fetch(chosen)]):
+        return 0
+    process = "(SELECT process FROM flows_processinstance WHERE id = instance_id)"
+    update = f"UPDATE flows_token SET queue = {process} || %s WHERE id IN ({bulk.id_list(ids)})"
+    return execute(update, [queue_name("", FALLEN_DUE)])
 
 
 def first_of(tokens: QuerySet[Any], limit: int) -> list[Locked]:

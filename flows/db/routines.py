@@ -75,21 +75,22 @@ START = Routine(
     body="""
         RETURN QUERY WITH made AS (
             INSERT INTO flows_processinstance (definition_id, process, state, activity, record_model, record_key,
-                business_key, vars, memory, skipped_seconds, started_at)
+                business_key, vars, memory, skipped_seconds, started_at, priority)
             SELECT definition, process_name, 'running', 'running', coalesce(own ->> 'record_model', model_label),
                 coalesce(own ->> 'record_key', ''), coalesce(own ->> 'business_key', ''),
-                coalesce(own -> 'vars', '{}'), coalesce(own -> 'memory', '{}'), 0, to_timestamp(at)
+                coalesce(own -> 'vars', '{}'), coalesce(own -> 'memory', '{}'), 0, to_timestamp(at),
+                coalesce((own ->> 'priority')::integer, 0)
             FROM jsonb_array_elements(given) AS own
             WHERE if_current = '' OR (
                 SELECT is_current AND enabled FROM flows_processdefinition
                 WHERE id = definition AND digest = if_current
             )
-            RETURNING id
+            RETURNING id, priority
         )
         INSERT INTO flows_token (instance_id, step, state, due, since, visit, fork, claim, attempts, spent, moves,
-            message, topic, breaker, data, queue)
+            message, topic, breaker, data, queue, priority)
         SELECT id, first_step, 'ready', at, at, replace(gen_random_uuid()::text, '-', ''), '', '', 0, 0, 1,
-            '', '', '', '{}', process_name || chr(9)
+            '', '', '', '{}', process_name || chr(9), priority
         FROM made RETURNING instance_id;
     """,
 )

@@ -28,5 +28,11 @@ def insert(
             table("processinstance"), [{**common, "started_at": clock.moment(now), **own} for own in each]
         )
         token = {"step": first_step, "due": now, "since": now, "queue": queue_name(common["process"])}
-        bulk.insert(table("token"), [{**token, "instance_id": pk, "visit": nonce()} for pk in ids])
+        bulk.insert(
+            table("token"),
+            [
+                {**token, "instance_id": pk, "visit": nonce(), "priority": own.get("priority", 0)}
+                for pk, own in zip(ids, each, strict=True)
+            ],
+        )
     return ids

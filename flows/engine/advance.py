@@ -56,6 +56,7 @@ def advance(scheduler: Scheduler, status: QueueStatus, capacity: Capacity, *, si
             runs = scheduler.pick(batch, status, size=size, reported=reported)
             marked = [run for run in runs if isolation.is_needed(run, batch.now)]
             batch_transaction.move_due(batch, [run for run in runs if run not in marked])
+            scheduler.keep_new_behind(batch)
     except Exception as error:
         if not batch.runs or transactions.was_cut_off(error):
             raise

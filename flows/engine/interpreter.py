@@ -34,6 +34,7 @@ def execute(run: Run, tokens: Iterable[Token] = (), *, one_step: bool = False) -
         is_due = token.state == TokenState.OFFERED or (token.due is not None and token.due <= run.batch.now)
         if not is_due or not run.has(token):
             continue
+        token.queue = ""
         try:
             run.record = run.batch.rows.catch_up(run.record)
             if not cancelling.abort_if_due(run):

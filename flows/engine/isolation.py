@@ -49,7 +49,7 @@ def advance(instance_ids: Collection[int]) -> None:
 
 def advance_heads(status: QueueStatus) -> None:
     """A new worker may replace one that a step killed. That step left no trace, but is near the head of its queue."""
-    due = Token.objects.filter(due__lte=clock.now()).order_by("due")
+    due = Token.objects.filter(due__lte=clock.now())
     for queue in ["", *status.queues][:_QUEUES_AT_START]:
         advance(list(due.in_queue(queue).values_list("instance_id", flat=True)[:_AT_START]))
 

@@ -143,7 +143,7 @@ class Run:
         if self.tokens and not self.process.has_several_tokens:
             # A batch would then load just one of them, and end the instance when that path ends.
             raise IllegalTransition(f"No step of {self.process.name} says that it adds tokens: see Node.adds_tokens.")
-        token = Token(instance_id=self.instance.pk, fork=fork, steps_since_wait=0)
+        token = Token(instance_id=self.instance.pk, fork=fork, steps_since_wait=0, priority=self.instance.priority)
         if beside:
             token.steps_since_wait, token.data = beside.steps_since_wait, beside.data
         self.tokens.append(token)

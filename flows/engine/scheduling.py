@@ -1,7 +1,8 @@
 """Chooses what a worker's next batch takes: first whatever has fallen due, and then each process's queues in turn.
 
-A token that is ready and has to wait stands in a queue of its process: one for new instances, and one for each callee
-that had no room. So a backlog that cannot move is never in the way of work that can.
+A due token that has to wait stands in a queue of its process: one for new instances, two for each callee that had no
+room, and one for a mass of tokens that fell due together. So a backlog is never in the way of other work. Queues go by
+their first token's priority, then by turns, and within a process flows under way go before new ones.
 """
 
 from __future__ import annotations
@@ -10,7 +11,6 @@ import itertools
 import math
 import time
 from collections import Counter
-from collections.abc import Iterable
 from typing import NamedTuple
 
 from flows import state
@@ -20,18 +20,21 @@ from flows.engine.batch import Batch
 from flows.engine.calls.capacity import Capacity, callee_of
 from flows.engine.run import Run
 
-#: A batch takes at least this many of the tokens that have fallen due, since most need no thread.
+#: A batch takes at least this many of the tokens that have fallen due besides reports, since most need no thread.
 _LEAST_DUE = 8
 #: Each queue costs a batch a query.
 _MOST_QUEUES = 4
 #: When a callee has freed no thread for this long, new instances go on without it. Some may not need it.
 _STUCK_SECONDS = 2.0
+#: When the tokens that have fallen due are this late, each batch puts so many into their processes' queues.
+_LATE_SECONDS, _QUEUED_AT_ONCE = 0.25, 5000
 
 
 class _Origin(NamedTuple):
     """Where a token was picked up. Tokens of one origin tend to end at the same call."""
 
-    process: str
+    #: A queue, or with a step, a process.
+    name: str
     step: str = ""
     has_failed: bool | None = None
 
@@ -46,6 +49,8 @@ class Scheduler:
         self._turns = itertools.count(1)
         self._last_turn = Counter[str]()
         self._had_room_at: dict[str, float] = {}
+        self._new: list[Run] = []
+        self._is_behind = False
 
     def has_work(self, status: QueueStatus, capacity: Capacity, now: float) -> bool:
         is_due = min(status.earliest_due, status.message_due) <= now
@@ -53,34 +58,35 @@ class Scheduler:
 
     def pick(self, batch: Batch, status: QueueStatus, *, size: int, reported: int) -> list[Run]:
         """Lock up to about `size` instances, and return them in the order in which they may claim threads."""
-        actual, expected, runs = batch.capacity, batch.capacity.copy(), []
-        if status.earliest_due <= batch.now:
-            wanted = max(expected.room(self._due_leads_to), reported, _LEAST_DUE) if self._due_leads_to else size
-            runs = batch.admit(claim_queries.longest_due(batch.now, max(min(wanted, size), reported)))
-        self._picked = {run.instance.pk: _origin(run) for run in runs}
-        for origin in self._picked.values():
-            if callee := self._leads_to.get(origin):
-                expected.take(callee, origin.process)
+        runs = self._fallen_due(batch, size, reported) if status.earliest_due <= batch.now else []
+        self._picked, self._new = {run.instance.pk: _origin(run) for run in runs}, []
+        ready = [queue for queue in status.ready(batch.now) if self._room(queue, batch.capacity, size)]
+        levels = sorted({status.priorities[queue] for queue in ready}, reverse=True)
+        expected, uncounted, queued = batch.capacity.copy(), runs.copy(), 0
+        for level, lower in itertools.pairwise([*levels, None]):
+            assert level is not None
+            # A flow under way keeps its next thread, unless a higher priority wants it.
+            for run in uncounted:
+                if run.instance.priority >= level and (callee := self._leads_to.get(self._picked[run.instance.pk])):
+                    expected.take(callee, run.instance.process)
+            queues = [queue for queue in ready if status.priorities[queue] == level]
+            taken = self._take_turns(batch, queues, expected, size=size, above=lower)
+            runs += taken
+            queued += len(taken)
+            # The queues may now have a first whose priority is above the next level's, and the next batch will know.
+            if lower is None or queued >= size or (taken and any(self._room(q, expected, 1) for q in queues)):
+                break
+            uncounted = [run for run in uncounted if run.instance.priority < level]
+        return _in_order(runs, batch.capacity)
 
-        queues = self._in_turn((q for q in status.ready(batch.now) if self._room(q, actual, size)), expected)
-        waiting = list(dict.fromkeys(state.process_of(queue) for queue in queues))
-        rivals = len({*waiting, *(process for process, threads in expected.processes.items() if threads)})
-        for queue in queues:
-            process, callee = state.process_of(queue), self._callee(queue)
-            quota = math.ceil(self._room(queue, expected, size) / (len(waiting) - waiting.index(process)))
-            if callee and rivals > 1:
-                # A process with less than its share of the threads goes before other processes' flows under way.
-                owed = actual.calls_on(math.ceil(actual.size / rivals) - expected.processes[process], callee)
-                quota = max(quota, min(owed, actual.room(callee)))
-            if quota := min(quota, math.ceil(size / len(waiting))):
-                taken = batch.admit(claim_queries.head_of(queue, batch.now, quota))
-                self._last_turn[process] = next(self._turns)
-                if callee:
-                    expected.take(callee, process, len(taken))
-                if not state.callee_of(queue):
-                    self._picked |= dict.fromkeys((run.instance.pk for run in taken), _Origin(process))
-                runs += taken
-        return _interleaved(runs, actual) if rivals > 1 else runs
+    def keep_new_behind(self, batch: Batch) -> None:
+        """Queue the new instances that have found no thread apart, so that flows under way go before them."""
+        claimed = {claim.instance.pk for claim in batch.claims}
+        for run in self._new:
+            for token in () if run.instance.pk in claimed else run.tokens:
+                if callee := state.callee_of(token.queue):
+                    token.queue = state.queue_name(run.instance.process, callee, is_new=True)
+        self._new = []
 
     def learn(self, batch: Batch) -> None:
         """Note which callee the picked tokens have claimed or queued for."""
@@ -93,17 +99,56 @@ class Scheduler:
         if from_due := [callee for origin, callee in learnt.items() if origin.step]:
             self._due_leads_to = max(from_due) if all(from_due) else ""
 
-    def _in_turn(self, queues: Iterable[str], capacity: Capacity) -> list[str]:
+    def _fallen_due(self, batch: Batch, size: int, reported: int) -> list[Run]:
+        """Lock the tokens that are due and in no queue. A mass of them would go before everyone, and so is queued."""
+        has_more = self._is_behind and claim_queries.queue_fallen_due(batch.now, _QUEUED_AT_ONCE) == _QUEUED_AT_ONCE
+        # Reports come first in line, so there must be room behind them for a retry or a timer.
+        room = batch.capacity.room(self._due_leads_to) if self._due_leads_to else size
+        wanted = max(min(room, size), reported + min(_LEAST_DUE, size))
+        due, late = claim_queries.longest_due(batch.now, wanted), batch.now - _LATE_SECONDS
+        self._is_behind = has_more or (
+            len(due) == wanted and any(t.state not in state.IN_ATTEMPT and t.due < late for t, _instance, _ in due)
+        )
+        return batch.admit(due)
+
+    def _take_turns(
+        self, batch: Batch, queues: list[str], expected: Capacity, *, size: int, above: int | None
+    ) -> list[Run]:
+        """Share the `expected` room between the processes of these queues, and count what they take against it."""
+        actual, runs, queues = batch.capacity, [], self._in_turn(queues, expected)
+        waiting = list(dict.fromkeys(state.process_of(queue) for queue in queues))
+        rivals = len({*waiting, *(process for process, threads in expected.processes.items() if threads)})
+        for queue in queues:
+            process, callee = state.process_of(queue), self._callee(queue)
+            quota = math.ceil(self._room(queue, expected, size) / (len(waiting) - waiting.index(process)))
+            if callee and rivals > 1:
+                # A process with less than its share of the threads goes before other processes' flows under way.
+                owed = actual.calls_on(math.ceil(actual.size / rivals) - expected.processes[process], callee)
+                quota = max(quota, min(owed, actual.room(callee)))
+            if quota := min(quota, math.ceil(size / len(waiting))):
+                taken = batch.admit(claim_queries.head_of(queue, batch.now, quota, above=above))
+                self._last_turn[process] = next(self._turns)
+                if callee:
+                    expected.take(callee, process, len(taken))
+                if not state.callee_of(queue):
+                    self._picked |= dict.fromkeys((run.instance.pk for run in taken), _Origin(queue))
+                if state.holds_new(queue):
+                    self._new += taken
+                runs += taken
+        return runs
+
+    def _in_turn(self, queues: list[str], capacity: Capacity) -> list[str]:
         """The process with the fewest calls goes first. Within a process, flows under way go before new ones."""
 
-        def rank(queue: str) -> tuple[float, int, str, bool]:
+        def rank(queue: str) -> tuple[float, int, str, bool, bool]:
             process = state.process_of(queue)
-            return capacity.processes[process], self._last_turn[process], process, not state.callee_of(queue)
+            turn = capacity.processes[process], self._last_turn[process], process
+            return *turn, state.holds_new(queue), not state.callee_of(queue)
 
         return sorted(queues, key=rank)[:_MOST_QUEUES]
 
     def _callee(self, queue: str) -> str:
-        return state.callee_of(queue) or self._leads_to.get(_Origin(state.process_of(queue)), "")
+        return state.callee_of(queue) or self._leads_to.get(_Origin(queue), "")
 
     def _room(self, queue: str, capacity: Capacity, size: int) -> int:
         """How many tokens of the queue could go on."""
@@ -124,10 +169,12 @@ def _origin(run: Run) -> _Origin:
     return _Origin(run.instance.process, token.step if token else "-", has_failed)
 
 
-def _interleaved(runs: list[Run], capacity: Capacity) -> list[Run]:
-    """Order runs so that each next thread goes to the process that has the fewest."""
+def _in_order(runs: list[Run], capacity: Capacity) -> list[Run]:
+    """Order runs so that each next thread goes to the highest priority, and then to the process that has the fewest."""
+    if len({(run.instance.process, run.instance.priority) for run in runs}) < 2:
+        return runs
     counts, ranks = capacity.processes.copy(), {}
-    for run in runs:
+    for run in sorted(runs, key=lambda run: -run.instance.priority):
         counts[run.instance.process] += 1
-        ranks[run] = counts[run.instance.process]
+        ranks[run] = -run.instance.priority, counts[run.instance.process]
     return sorted(runs, key=ranks.__getitem__)

@@ -25,6 +25,8 @@ def create(
     """
     if not each:
         return []
+    if process.priority:
+        each = [{"priority": process.priority, **own} for own in each]
     now = clock.now()
     record_model = process.record.label if process.record else ""
     common = {"definition_id": definition_id, "process": process.name, "record_model": record_model}

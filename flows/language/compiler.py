@@ -80,6 +80,7 @@ def _compile_process(process: Checked[ProcessKeys], index: int, forms: Forms) ->
         trigger=trigger,
         abort_on=abort_on,
         refuses_delete=keys.when_deleted == "refuse",
+        priority=keys.priority,
         vars=context.vars,
         steps=steps,
         defect=defect,

@@ -567,6 +567,7 @@ class Process:
     trigger: Trigger | None = None
     abort_on: AbortOn | None = None
     refuses_delete: bool = False
+    priority: int = 0
     #: Each var, with the step after which it is erased. A var that has one is a secret.
     vars: Mapping[str, str | None] = field(default_factory=dict)
     #: In the order declared; the first is where an instance starts.

@@ -71,7 +71,7 @@ def number(least: int, most: int, *, whole: bool = False) -> PlainValidator:
         is_number = isinstance(value, int if whole else int | Decimal) and not isinstance(value, bool)
         if not is_number or not least <= value <= most:
             given = f"the text {shown(value)}" if isinstance(value, str) else shown(value)
-            raise ValueError(f"it takes a {'whole ' * whole}number from {least} to {most:,}, not {given}.")
+            raise ValueError(f"it takes a {'whole ' * whole}number from {least:,} to {most:,}, not {given}.")
         return int(value) if whole else float(value)
 
     return PlainValidator(check, json_schema_input_type=int if whole else float)

@@ -218,6 +218,7 @@ class ProcessKeys(Keys):
     record: Text | None = None
     abort_on: AbortKeys | None = None
     when_deleted: Literal["abort", "refuse"] | None = None
+    priority: Annotated[int, number(-maximums.PRIORITY, maximums.PRIORITY, whole=True)] = 0
     vars: list[VarKeys] = []
     steps: list[Annotated[Any, _later(StepKeys)]] = Field(min_length=1)
 

@@ -103,6 +103,8 @@ class ProcessInstance(models.Model):
     record_model = models.CharField(_("model"), max_length=200, blank=True, default="")
     record_key = models.TextField(_("record key"), blank=True, default="")
     business_key = models.TextField(_("business key"), blank=True, default="")
+    #: Higher goes first.
+    priority = models.IntegerField(_("priority"), default=0, db_default=0)
     #: Secrets included: show `visible_vars` instead.
     vars = models.JSONField(default=dict, editable=False)
     memory: InstanceMemory = models.JSONField(default=dict, editable=False)  # type: ignore[assignment]

@@ -23,8 +23,10 @@ _HAS_SLOT = ~models.Q(allowance="") & ~models.Q(state="limited")
 
 class TokenQuerySet(PrimaryQuerySet["Token"]):
     def in_queue(self, queue: str) -> TokenQuerySet:
-        """With "", those that are in no queue. Each of the two kinds has an index of its own."""
-        return self.filter(_QUEUED, queue=queue) if queue else self.filter(queue="")
+        """With "", those that are in no queue. Each of the two kinds comes in the order of an index of its own."""
+        if not queue:
+            return self.filter(queue="").order_by("due")
+        return self.filter(_QUEUED, queue=queue).order_by("-priority", "due")
 
     def holding_slots(self) -> TokenQuerySet:
         return self.filter(_HAS_SLOT)
@@ -75,9 +77,11 @@ class Token(models.Model):
     breaker = name_field(blank=True, default="")
     #: At a wait for a message, the address of that message.
     awaits = models.CharField(max_length=32, null=True)  # noqa: DJ001
-    #: When an open breaker first held it on this visit.
-    #: The queue that a ready token waits in: see `state.queue_name`. Blank for any other.
+    #: The queue that a due token waits in: see `state.queue_name`. Blank for any other.
     queue = models.TextField(blank=True, default="", db_default="")
+    #: Its instance's, for the queues' index.
+    priority = models.IntegerField(default=0, db_default=0)
+    #: When an open breaker first held it on this visit.
     held_since = models.FloatField(null=True)
     #: The allowance that a limited token waits for. In any other state, the one in which it has a slot.
     allowance = models.TextField(blank=True, default="", db_default="")
@@ -94,12 +98,18 @@ class Token(models.Model):
         default_permissions = ()
         indexes = [
             models.Index(fields=["due"], condition=models.Q(due__isnull=False, queue=""), name="flows_token_due"),
-            models.Index(fields=["queue", "due"], condition=_QUEUED, name="flows_token_queue"),
+            models.Index(fields=["queue", "-priority", "due"], condition=_QUEUED, name="flows_token_queue"),
             models.Index(
                 fields=["blocked_since"], condition=models.Q(blocked_since__isnull=False), name="flows_token_blocked"
             ),
             models.Index(fields=["topic", "state", "since"], condition=~models.Q(topic=""), name="flows_token_topic"),
             models.Index(fields=["since"], condition=models.Q(state="offered"), name="flows_token_offered"),
+            models.Index(fields=["-priority", "since"], condition=models.Q(state="offered"), name="flows_token_urgent"),
+            models.Index(
+                fields=["topic", "-priority", "since"],
+                condition=models.Q(state="offered"),
+                name="flows_token_topic_urgent",
+            ),
             models.Index(fields=["id"], condition=models.Q(state="paused"), name="flows_token_paused"),
             models.Index(fields=["id"], condition=FAILING, name="flows_token_failing"),
             models.Index(fields=["allowance", "state"], condition=_HAS_SLOT, name="flows_token_slot"),

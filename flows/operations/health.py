@@ -46,7 +46,7 @@ class Health:
 @assign_codes()
 def health() -> Health:
     now = clock.now()
-    due = claim_queries.queue_status().first_due
+    due = claim_queries.oldest_due()
     blocked = Token.objects.filter(blocked_since__isnull=False).aggregate(since=Min("blocked_since"))["since"]
     beats = dict(Heartbeat.objects.values_list("pk", "at"))
     seen = beats.get(Beat.WORKER)

@@ -16,6 +16,7 @@ from flows.db.starts import can_check_definition
 from flows.engine import starts, variables
 from flows.exceptions import InvalidInput, MissingCode, WrongState
 from flows.keys import key_of, key_text
+from flows.language import maximums
 from flows.language.graph import Process
 from flows.models import HistoryEntry, ProcessInstance, StartRequest, graphs
 from flows.models.definitions import graph_of
@@ -39,19 +40,22 @@ def start(
     by: Any = None,
     business_key: str | None = None,
     idempotency_key: str | None = None,
+    priority: int | None = None,
 ) -> ProcessInstance:
     """Start an instance. A caller who repeats an `idempotency_key` gets the one that it started the first time."""
-    is_plain = by is None and idempotency_key is None and business_key is None
+    is_plain = by is None and idempotency_key is None and business_key is None and priority is None
     if is_plain and (started := _start_as_last_time(name, record, vars)):
         return started
     definition_id, process, is_on = _current(name)
     own: dict[str, Any] = {} if vars is None else {"vars": variables.checked(process, vars)}
+    own |= _priority(priority)
     key = _key_of(process, record)
     with atomic():
         request = None
         if idempotency_key is not None:
             shown = {name: value for name, value in own.get("vars", {}).items() if name not in process.secrets}
-            request = _request(actor_of(by), idempotency_key, [name, key, business_key, shown])
+            asked = [name, key, business_key, shown, *_priority(priority).values()]
+            request = _request(actor_of(by), idempotency_key, asked)
             if request.instance_id:
                 return ProcessInstance.objects.get(pk=request.instance_id)
         _check_startable(process, is_on)
@@ -68,7 +72,14 @@ def start(
 
 
 @assign_codes()
-def start_many(name: str, queryset: QuerySet[Any], *, by: Any = None, idempotency_key: str | None = None) -> int:
+def start_many(
+    name: str,
+    queryset: QuerySet[Any],
+    *,
+    by: Any = None,
+    idempotency_key: str | None = None,
+    priority: int | None = None,
+) -> int:
     """Start an instance for each record, all or none, and return how many.
 
     A caller who repeats an `idempotency_key` starts only the records that it has not started under that key.
@@ -87,9 +98,9 @@ def start_many(name: str, queryset: QuerySet[Any], *, by: Any = None, idempotenc
     else:
         keys = (key_text(model, pk) for pk in records.values_list("pk", flat=True).iterator(_CHUNK))
         each = ({"record_key": key, "business_key": key} for key in keys)
-    started = 0
+    started, common = 0, _priority(priority)
     with atomic():
-        while chunk := list(islice(each, _CHUNK)):
+        while chunk := [{**own, **common} for own in islice(each, _CHUNK)]:
             if scope:
                 instances = _start_once(definition_id, process, chunk, scope)
             else:
@@ -100,7 +111,7 @@ def start_many(name: str, queryset: QuerySet[Any], *, by: Any = None, idempotenc
 
 
 def _start_once(
-    definition_id: int, process: Process, each: list[dict[str, str]], scope: list[str]
+    definition_id: int, process: Process, each: list[dict[str, Any]], scope: list[str]
 ) -> list[dict[str, Any]]:
     """Start those records that have no request in this scope. A repeat waits on the first's unique index entries."""
     by_key = {digest_of(json.dumps([*scope, own["record_key"]])): own for own in each}
@@ -178,6 +189,15 @@ def _key_of(process: Process, record: Model | None) -> str:
     if key is None or record._state.adding:
         raise InvalidInput(f"Save the {record._meta.verbose_name} before starting {process.name} for it.")
     return key
+
+
+def _priority(given: int | None) -> dict[str, Any]:
+    """The column for a priority that overrides the process's, if one is given."""
+    if given is None:
+        return {}
+    if isinstance(given, bool) or not isinstance(given, int) or abs(given) > maximums.PRIORITY:
+        raise InvalidInput(f"The priority must be a whole number from {-maximums.PRIORITY:,} to {maximums.PRIORITY:,}.")
+    return {"priority": int(given)}
 
 
 def checked_key(what: str, key: str) -> str:

@@ -117,7 +117,7 @@ def test_a_round_reads_no_table_whole_and_sorts_no_backlog(statistics):
             if "flows_token" in sql:
                 cursor.execute(f"EXPLAIN {sql}")
                 plans[sql] = "\n".join(line for (line,) in cursor.fetchall())
-    claims = [plan for sql, plan in plans.items() if "ORDER BY token.due" in sql]
+    claims = [plan for sql, plan in plans.items() if "token.due LIMIT" in sql]
     assert len(claims) == 3
     assert all(re.search("Index Scan using flows_token_(due|queue)", plan) and "Sort" not in plan for plan in claims)
     assert not [

@@ -197,3 +197,14 @@ def test_an_idle_long_poll_ends_at_the_sites_limit_and_costs_a_query_a_look(work
     assert 0 < sum(naps) <= 0.5
     assert sum("flows_" in query["sql"] for query in queries) == len(naps) + 1
     assert Token.objects.get().state == "running"
+
+
+def test_use_priority_fetches_the_highest_first(worker):
+    offer()
+    for priority in (5, -1, 9):
+        flows.start("Flow", Invoice.objects.create(), priority=priority)
+    advance()
+    listed = worker.get("external-task", priorityHigherThanOrEquals=0, sortBy="taskPriority", sortOrder="desc")
+    assert [task["priority"] for task in listed.json()] == [9, 5, 0]
+    fetched = [worker.ask({}, maxTasks=1, usePriority=asked).json()[0] for asked in (False, True, True, True)]
+    assert [task["priority"] for task in fetched] == [0, 9, 5, -1]

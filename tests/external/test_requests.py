@@ -75,9 +75,9 @@ def test_a_bad_fetch_is_a_400_that_names_the_cause(worker, topic, body, said):
     "query",
     [
         {"sortBy": "id"},
-        {"sortBy": "taskPriority", "sortOrder": "asc"},
+        {"sortBy": "tenantId", "sortOrder": "asc"},
         {"tenantIdIn": "a"},
-        {"priorityHigherThanOrEquals": "0"},
+        {"priorityHigherThanOrEquals": "high"},
         {"maxResults": "many"},
         {"lockExpirationAfter": "2020-01-01"},
         {"topicName": "\0"},
@@ -104,10 +104,10 @@ def test_what_does_not_exist_is_a_404_with_a_body(worker):
         assert (*refusal(response), response.json()["type"]) == (404, Code.NOT_FOUND, "RestException")
 
 
-def test_tenants_and_priorities_are_refused(worker):
+def test_tenants_and_changes_of_priority_are_refused(worker):
     offer()
     assert "no tenants" in worker.post("process-definition/key/Flow/tenant-id/a/start").json()["message"]
-    assert "no priorities" in worker.put(f"external-task/{worker.take()['id']}/priority", priority=1).json()["message"]
+    assert "be changed" in worker.put(f"external-task/{worker.take()['id']}/priority", priority=1).json()["message"]
 
 
 @pytest.mark.parametrize(

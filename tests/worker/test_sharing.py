@@ -4,6 +4,7 @@ import signal
 import time
 from itertools import pairwise
 
+import pytest
 from django_q.models import OrmQ
 
 import flows
@@ -83,6 +84,24 @@ def test_work_reaches_an_idle_cluster_although_a_busy_one_has_taken_its_message(
     site.workers(site.cluster(q={"workers": 1, "poll": 1}), at_least=1)
     (quick,) = start("")
     assert wait_for_call(quick).cluster != busy.pid
+
+
+@on_one_database
+@pytest.mark.parametrize("was_paused", [False, True])
+def test_a_flow_does_not_wait_behind_another_processs_backlog(site, was_paused):
+    publish_call(delegate="act_outside", name="Import")
+    publish_call(delegate="act_outside")
+    start(*["dawdle"] * 2000, process="Import")
+    if was_paused:
+        Token.objects.update(state="paused", due=None, queue="")
+        flows.pause("Import")
+        flows.resume("Import")
+    site.work()
+    wait_for(lambda: trace.read("calls"))
+    (invoice,) = start("")
+    before = len(trace.read("calls"))
+    called = wait_for_call(invoice).at
+    assert sum(call.at < called for call in trace.read("calls")) - before < 100
 
 
 def test_a_slow_call_holds_up_no_flow_of_its_batch(site):

@@ -35,6 +35,7 @@ class Start(Subcommand):
         parser.add_argument("--vars", metavar="JSON", help="Vars as a JSON object, or - to read that from stdin.")
         parser.add_argument("--business-key", type=arguments.name)
         parser.add_argument("--idempotency-key", type=arguments.name, help="Repeating it starts nothing more.")
+        parser.add_argument("--priority", type=int, help="Higher goes first. By default, the process's.")
         arguments.add_actor(parser)
         arguments.add_confirmation(parser)
 
@@ -47,7 +48,11 @@ class Start(Subcommand):
         if len(records) > 1 and options.idempotency_key:
             raise InvalidInput("An idempotency key is for one start. Give one record.")
         given, by = _vars(options), arguments.actor(options)
-        keys = {"business_key": options.business_key, "idempotency_key": options.idempotency_key}
+        keys = {
+            "business_key": options.business_key,
+            "idempotency_key": options.idempotency_key,
+            "priority": options.priority,
+        }
         with atomic():
             started = [starting.start(process.name, record, given, by=by, **keys) for record in records or [None]]
         for instance in started:
@@ -66,7 +71,11 @@ def _start_matching(process: Process, options: Namespace, terminal: Terminal) ->
     if options.interactive and (count := records.values("pk").distinct().count()):
         terminal.confirm(f"Start {process.name} for {counted(count, 'record')}?")
     started = starting.start_many(
-        process.name, records, by=arguments.actor(options), idempotency_key=options.idempotency_key
+        process.name,
+        records,
+        by=arguments.actor(options),
+        idempotency_key=options.idempotency_key,
+        priority=options.priority,
     )
     terminal.say(f"Started {counted(started, 'instance')} of {process.name}.", "green")
 

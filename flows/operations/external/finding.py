@@ -22,6 +22,7 @@ _ORDERS: dict[str, F | Case] = {
     "instance": F("instance_id"),
     "definition": F("instance__definition_id"),
     "process": F("instance__process"),
+    "priority": F("priority"),
     "locked_until": Case(When(state__in=LOCKED, then="due")),
     "offered_at": Case(
         When(state=TokenState.RUNNING, then=Cast(KT("data__external__offered"), FloatField())), default="since"
@@ -62,6 +63,11 @@ class Filter:
     def lock_ends(cls, *, before: float | None = None, after: float | None = None) -> Filter:
         bounds = {"due__lt": before, "due__gt": after}
         return cls(Q(*[bound for bound in bounds.items() if bound[1] is not None], state__in=LOCKED))
+
+    @classmethod
+    def priority(cls, *, least: int | None, most: int | None) -> Filter:
+        bounds = {"priority__gte": least, "priority__lte": most}
+        return cls(Q(*[bound for bound in bounds.items() if bound[1] is not None]))
 
     @classmethod
     def locked(cls) -> Filter:

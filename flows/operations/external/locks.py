@@ -48,6 +48,7 @@ def fetch_and_lock(
     most: int,
     wait: float = 0,
     newest_first: bool = False,
+    by_priority: bool = False,
     by: Any = None,
 ) -> list[Task]:
     """Claim tasks of these topics. While there are none, look again for `wait` seconds, with no transaction open."""
@@ -61,7 +62,7 @@ def fetch_and_lock(
         with atomic():
             batch = Batch(in_worker=True, actor=actor_of(by))
             batch.room = min(most, MOST_TASKS)
-            claimed = _fetch(batch, among, topics, worker, newest_first=newest_first)
+            claimed = _fetch(batch, among, topics, worker, newest_first=newest_first, by_priority=by_priority)
             _save(batch)
         return claimed, bool(batch.slots.awaited)
 
@@ -126,14 +127,21 @@ def _matching(topics: Mapping[str, Subscription]) -> Q:
 
 
 def _fetch(
-    batch: Batch, tokens: QuerySet[Token], topics: Mapping[str, Subscription], worker: str, *, newest_first: bool
+    batch: Batch,
+    tokens: QuerySet[Token],
+    topics: Mapping[str, Subscription],
+    worker: str,
+    *,
+    newest_first: bool,
+    by_priority: bool,
 ) -> list[Task]:
     """Claim as many of these tokens as the batch has room for."""
     # Two queues, as each is in the order of an index. What is due is about to be offered, so it is the newest.
     offered, due = tokens.filter(state=TokenState.OFFERED), tokens.filter(due__lte=batch.now)
-    queues = [offered.order_by("since"), due.order_by("due")]
-    if newest_first:
-        queues = [queue.reverse() for queue in reversed(queues)]
+    first, sign = ["-priority"] if by_priority else [], "-" if newest_first else ""
+    queues = [offered.order_by(*first, f"{sign}since"), due.order_by(*first, f"{sign}due")]
+    if newest_first and not by_priority:
+        queues.reverse()
     claimed = []
     for further in _LOOK_PAST:
         for queue in queues:
