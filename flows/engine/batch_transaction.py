@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from functools import partial
 
 from errorcodes import EngineError
-from flows.db import transactions
+from flows.db import clock, transactions
 from flows.db.transactions import bounded_atomic
 from flows.engine import cancelling, gate_limits, interpreter, savepoints
 from flows.engine.batch import Batch
@@ -59,6 +59,10 @@ def move_due(batch: Batch, runs: list[Run], *, only: int | None = None) -> None:
         run = batch.runs[claim.instance.pk]
         run.record = batch.rows.catch_up(run.record)
         cancelling.abort_if_due(run)
+    # Leases count from here: the batch may have waited for SQLite's write lock, or spent long in the site's code.
+    elapsed = clock.now() - batch.now
+    for claim in batch.claims:
+        claim.token.due = (claim.token.due or batch.now) + elapsed
     suspects = [claim.token for claim in batch.claims if "suspect" in claim.token.data]
     for token in suspects:
         token.keep({"suspect": len(suspects)})

@@ -99,7 +99,7 @@ def _mark(wanted: TokenQuerySet) -> _Mark | None:
                     interpreter.stall(run, token, error)
                     return None
                 token.keep({"marks": deaths + 1})
-                token.due, token.queue = batch.now + batch.settings.lease, ""
+                token.due, token.queue = clock.now() + batch.settings.lease, ""
                 return _Mark(run.instance.pk, token.pk, was_due, token.due)
     return None
 

@@ -72,11 +72,12 @@ def renew(claims: Collection[Claim]) -> None:
     ending = [claim for claim in claims if (claim.token.due or 0) < now + claim.settings.lease * 2 / 3]
     if not ending:
         return
-    due = now + ending[0].settings.lease
     ids, nonces = [claim.token.pk for claim in ending], [claim.token.claim for claim in ending]
     held = Token.objects.filter(pk__in=bulk.among(ids), claim__in=nonces)
     with atomic():
         renewed = set(held.select_for_update(no_key=True, skip_locked=True).values_list("pk", flat=True))
+        # From now, since on SQLite the write lock may have taken long to get.
+        due = clock.now() + ending[0].settings.lease
         Token.objects.filter(pk__in=bulk.among(renewed)).update(due=due)
     for claim in ending:
         if claim.token.pk in renewed:
