@@ -7,7 +7,7 @@ import statistics
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from django.conf import settings
@@ -24,7 +24,7 @@ from tests.worker.site import Site
 from tests.worker.troubles import delegates, trace
 
 RATE, SECONDS = 500, 10
-OTHER_FLOWS = 2000
+OTHER_FLOWS, ROUNDS, IDLE_SECONDS = 1500, 5, 4
 
 
 @contextmanager
@@ -73,44 +73,66 @@ def limit_keys(bench: Bench) -> None:
 
 
 def _beside(what: str, limit: str, invoices: Iterator[Invoice]) -> None:
+    """Compares with a copy of the database in which nothing waits. They take turns, so a slow spell falls on both."""
     if connection.vendor != "postgresql":
         return
-    with _limited(rate=1, per="PT1H"):
+    with _limited(rate=1, per="PT1H"), ExitStack() as stack:
         publish(f"call: delegate: noop, limit: {limit}")
         publish("call: delegate: noop", name="Other")
-        _show_costs("nothing waits")
+        own = connection.settings_dict["NAME"]
+        databases = {"nothing waits": f"{own}_empty", what: own}
+        _sql(f"CREATE DATABASE {own}_empty TEMPLATE {own}")
+        stack.callback(_sql, f"DROP DATABASE {own}_empty WITH (FORCE)")
         _start("Flow", invoices)
         with Site() as site:
             site.work(), site.work()
             _wait_while(Token.objects.exclude(state="limited"))
             _wait_while(Recount.objects.filter(due__lte=time.time()))
-        _show_costs(what)
-
-
-def _show_costs(what: str) -> None:
-    with connection.cursor() as cursor:
-        # As autovacuum would have.
-        cursor.execute("VACUUM ANALYZE")
-        cursor.execute("SELECT pg_stat_force_next_flush()")
-    with Site() as site:
-        site.work()
+        site = stack.enter_context(Site())
+        for name in databases.values():
+            with _using(name):
+                # As autovacuum would have.
+                _sql("VACUUM ANALYZE")
+                site.work()
         time.sleep(3)
-        before = _transactions()
-        time.sleep(4)
-        show(f"{what}: an idle `flows work`", (_transactions() - before) / 4, "transactions/s")
-        show(f"{what}: other flows", statistics.median(_throughput() for _ in range(5)), "flows/s")
+        with _using("postgres"):
+            before = {name: _transactions(name) for name in databases.values()}
+            time.sleep(IDLE_SECONDS)
+            for label, name in databases.items():
+                idle = (_transactions(name) - before[name]) / IDLE_SECONDS
+                show(f"{label}: an idle `flows work`", idle, "transactions/s")
+        rounds = [{label: _throughput(name) for label, name in databases.items()} for _ in range(ROUNDS)]
+        for label in databases:
+            show(f"{label}: other flows", statistics.median(figures[label] for figures in rounds), "flows/s")
 
 
-def _throughput() -> float:
-    _start("Other", (Invoice() for _ in range(OTHER_FLOWS)))
-    last = ProcessInstance.objects.latest("pk").pk
-    others = ProcessInstance.objects.filter(pk__gt=last - OTHER_FLOWS)
-    _wait_while(others.filter(ended_at=None))
-    span = others.aggregate(first=Min("ended_at"), last=Max("ended_at"))
+@contextmanager
+def _using(database: str) -> Iterator[None]:
+    own = connection.settings_dict["NAME"]
+    connection.close()
+    connection.settings_dict["NAME"] = database
+    try:
+        yield
+    finally:
+        connection.close()
+        connection.settings_dict["NAME"] = own
+
+
+def _throughput(database: str) -> float:
+    with _using(database):
+        _start("Other", (Invoice() for _ in range(OTHER_FLOWS)))
+        others = ProcessInstance.objects.filter(pk__gt=ProcessInstance.objects.latest("pk").pk - OTHER_FLOWS)
+        _wait_while(others.filter(ended_at=None))
+        span = others.aggregate(first=Min("ended_at"), last=Max("ended_at"))
     return OTHER_FLOWS / (span["last"] - span["first"]).total_seconds()
 
 
-def _transactions() -> int:
+def _transactions(database: str) -> int:
     with connection.cursor() as cursor:
-        cursor.execute("SELECT xact_commit FROM pg_stat_database WHERE datname = current_database()")
+        cursor.execute("SELECT xact_commit FROM pg_stat_database WHERE datname = %s", [database])
         return int(cursor.fetchone()[0])
+
+
+def _sql(statement: str) -> None:
+    with connection.cursor() as cursor:
+        cursor.execute(statement)

@@ -18,7 +18,7 @@ from flows.operations.external import locks, outcomes
 from flows.operations.health import health
 from flows.testing import advance, failing
 from tests.shop.models import Customer, Invoice, Recipient
-from tests.support import one_batch, publish
+from tests.support import fresh, one_batch, publish
 
 pytestmark = pytest.mark.django_db
 
@@ -195,6 +195,23 @@ def test_a_step_that_waits_is_skipped_only_by_id(limit, delegate):
     assert states() == {"limited": 2}
     call_command("flows", "skip", str(last.pk), "--step", "charge", "--yes", stdout=StringIO())
     assert states() == {"limited": 1}
+
+
+def test_a_step_that_waits_is_aborted_and_migrated_like_any_other(limit, delegate):
+    calls = delegate("charge")
+    head = "record: Invoice\nabortOn: {status: [void]}"
+    publish("charge: limit: psp", head=head)
+    *_, aborted, migrated = start(4)
+    advance()
+    record = Invoice.objects.get(pk=aborted.record_key)
+    record.status = "void"
+    record.save()
+    advance()
+    assert (fresh(aborted).state, states()) == ("cancelled", {"limited": 1})
+    publish("charge", head=head)
+    flows.migrate(migrated)
+    advance()
+    assert (len(calls), states()) == (3, {})
 
 
 def test_a_changed_limit_applies_to_what_waits_and_a_removed_one_is_an_incident(limit, delegate, settings):
