@@ -29,8 +29,9 @@ def take_recounts(now: float, most: int) -> list[str]:
 def holders(allowances: list[str]) -> dict[str, dict[str, int]]:
     """By allowance and state, how many tokens have a slot."""
     counts: dict[str, dict[str, int]] = defaultdict(dict)
+    # SQLite uses a partial index only if the query words its condition in the same way.
     for allowance, state, count in fetch(
-        "SELECT allowance, state, count(*) FROM flows_token WHERE allowance <> '' AND NOT (state = 'limited')"
+        "SELECT allowance, state, count(*) FROM flows_token WHERE NOT (allowance = '') AND NOT (state = 'limited')"
         f" AND allowance IN ({_marks(allowances)}) GROUP BY allowance, state",
         allowances,
     ):
