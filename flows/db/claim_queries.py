@@ -15,6 +15,8 @@ from flows.db import bulk, clock
 from flows.db.primary import connection, execute, fetch, read, table
 from flows.state import FALLEN_DUE, queue_name
 
+# SQLite uses the queues' partial index only if a query says `NOT (queue = '')`, as the index does.
+
 # The digest of an instance's definition. It is a subquery, since a join would lose an instance that is migrated
 # while we wait for its lock.
 _DIGEST = "(SELECT digest FROM flows_processdefinition WHERE id = instance.definition_id)"
@@ -58,7 +60,8 @@ def queue_status() -> QueueStatus:
         "WITH RECURSIVE heads (name, due, priority) AS ("
         " SELECT CAST('' AS text), (SELECT min(due) FROM flows_token WHERE queue = '' AND due IS NOT NULL), 0"
         " UNION ALL SELECT head.queue, head.due, head.priority FROM heads JOIN flows_token AS head ON head.id ="
-        " (SELECT id FROM flows_token WHERE queue <> '' AND queue > name ORDER BY queue, priority DESC, due LIMIT 1))"
+        " (SELECT id FROM flows_token WHERE NOT (queue = '') AND queue > name"
+        " ORDER BY queue, priority DESC, due LIMIT 1))"
         " SELECT * FROM heads"
         " UNION ALL SELECT NULL, (SELECT min(due) FROM flows_message WHERE due IS NOT NULL), 0"
         " UNION ALL SELECT 'limits', (SELECT min(due) FROM flows_recount), 0"
@@ -70,7 +73,7 @@ def queue_status() -> QueueStatus:
     now = clock.now()
     for queue in [queue for queue, due in heads.items() if due > now]:
         # A new token may be held for a few seconds, and must not hide those of a lower priority.
-        first = "SELECT due, priority FROM flows_token WHERE queue <> '' AND queue = %s AND due <= %s"
+        first = "SELECT due, priority FROM flows_token WHERE NOT (queue = '') AND queue = %s AND due <= %s"
         for due, priority in read(f"{first} ORDER BY priority DESC, due LIMIT 1", [queue, now]):
             heads[queue], status.priorities[queue] = due, priority
     return status
@@ -78,7 +81,7 @@ def queue_status() -> QueueStatus:
 
 def oldest_due() -> float:
     """When the work that has waited longest fell due. It reads whole queues, as their first may not be the oldest."""
-    ((queued,),) = read("SELECT min(due) FROM flows_token WHERE queue <> ''")
+    ((queued,),) = read("SELECT min(due) FROM flows_token WHERE NOT (queue = '')")
     return min(queue_status().first_due, math.inf if queued is None else queued)
 
 
@@ -89,7 +92,7 @@ def longest_due(now: float, limit: int) -> list[Locked]:
 
 def head_of(queue: str, now: float, limit: int, *, above: int | None = None) -> list[Locked]:
     """Lock the queue's first due tokens, and only those whose priority is `above` this one."""
-    condition = f"token.queue <> '' AND token.queue = %s AND token.due <= {now!r}"
+    condition = f"NOT (token.queue = '') AND token.queue = %s AND token.due <= {now!r}"
     condition += "" if above is None else f" AND token.priority > {above:d}"
     return _lock_available(f"{condition} ORDER BY token.priority DESC, token.due LIMIT {limit:d}", [queue])
 

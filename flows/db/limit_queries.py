@@ -58,8 +58,8 @@ def held_back(now: float) -> set[str]:
 def first_in_line(wanted: Mapping[str, int]) -> dict[str, list[int]]:
     """By allowance, the ids of the first so many tokens that wait for it."""
     parts = (
-        "SELECT * FROM (SELECT allowance, limited_since, id FROM flows_token"
-        f" WHERE state = 'limited' AND allowance = %s ORDER BY limited_since, id LIMIT {most:d}) AS line"
+        "SELECT * FROM (SELECT allowance, -CAST(priority AS bigint), limited_since, id FROM flows_token"
+        f" WHERE state = 'limited' AND allowance = %s ORDER BY priority DESC, limited_since, id LIMIT {most:d}) AS line"
         for most in wanted.values()
     )
     lines = defaultdict(list)

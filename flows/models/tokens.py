@@ -85,7 +85,7 @@ class Token(models.Model):
     held_since = models.FloatField(null=True)
     #: The allowance that a limited token waits for. In any other state, the one in which it has a slot.
     allowance = models.TextField(blank=True, default="", db_default="")
-    #: When it first waited for a limit on this visit, which is its place in the line.
+    #: When it first waited for a limit on this visit, which is its place among those of its priority.
     limited_since = models.FloatField(null=True)
     #: When a locked row first kept it from taking its step.
     blocked_since = models.FloatField(null=True)
@@ -114,7 +114,7 @@ class Token(models.Model):
             models.Index(fields=["id"], condition=FAILING, name="flows_token_failing"),
             models.Index(fields=["allowance", "state"], condition=_HAS_SLOT, name="flows_token_slot"),
             models.Index(
-                fields=["allowance", "limited_since", "id"],
+                fields=["allowance", "-priority", "limited_since", "id"],
                 condition=models.Q(state="limited"),
                 name="flows_token_limited",
             ),

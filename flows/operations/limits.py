@@ -73,13 +73,14 @@ def places(tokens: Iterable[Token]) -> dict[int, Place]:
     estimates, found = _Estimates(), {}
     previous: Token | None = None
     ahead = 0
-    for token in sorted(limited, key=lambda token: (token.allowance, token.limited_since, token.pk)):
+    for token in sorted(limited, key=lambda token: (token.allowance, -token.priority, token.limited_since, token.pk)):
         # Each is counted on from the one before, so a long line is read only once.
-        between = _waiting().filter(_before(token), allowance=token.allowance)
-        if previous and previous.allowance == token.allowance:
-            ahead += between.filter(limited_since__gte=previous.limited_since).exclude(_before(previous)).count()
+        line = _waiting().filter(allowance=token.allowance)
+        peers = line.filter(_before(token), priority=token.priority)
+        if previous and (previous.allowance, previous.priority) == (token.allowance, token.priority):
+            ahead += peers.filter(limited_since__gte=previous.limited_since).exclude(_before(previous)).count()
         else:
-            ahead = between.count()
+            ahead = line.filter(priority__gt=token.priority).count() + peers.count()
         wait = estimates.wait(token.allowance, ahead)
         found[token.pk], previous = Place(limit=rules.limit_of(token.allowance), ahead=ahead, wait=wait), token
     return found

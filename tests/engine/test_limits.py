@@ -122,6 +122,19 @@ def test_keys_take_turns(limit, delegate):
     assert [call.record.note for call in calls[:4]].count("small") == 2
 
 
+def test_a_higher_priority_goes_first_in_an_allowance(limit, delegate, admin_client):
+    calls = delegate("charge")
+    publish("charge: limit: psp")
+    usual = start(5)
+    advance()
+    urgent = flows.start("Flow", Invoice.objects.create(), priority=1)
+    advance()
+    page = admin_client.get("/api/flows/instances/").json()["results"]
+    assert [step["limit"]["ahead"] for instance in page for step in instance["steps"]] == [0, 3, 2, 1]
+    advance(MINUTE)
+    assert [call.instance for call in calls[2:]] == [urgent, usual[2]]
+
+
 def test_a_lost_workers_slot_comes_back(limit, delegate):
     limit(atOnce=2)
     calls = delegate("charge")
