@@ -150,6 +150,12 @@ class CompletedCall(TypedDict):
 
     step: str
     key: str
+    #: The vars as the call left them. Absent from what 0.1.0 stored.
+    vars: NotRequired[dict[str, Any]]
+    #: The call may or may not have done its work.
+    unknown: NotRequired[bool]
+    #: It is to be undone now that the instance is cancelled, with or without a `compensate` step.
+    owed: NotRequired[bool]
 
 
 class FailedStep(TypedDict):
@@ -217,6 +223,8 @@ class TokenData(TypedDict, total=False):
     slot: tuple[str, float]
     #: At a `compensate` step, the call that is being undone.
     undoes: CompletedCall
+    #: At a step that has an `undo`, an attempt's outcome is unknown. These are the vars that it had set.
+    unknown: dict[str, Any]
     external: ExternalNotes
     #: In a fan-out, the key of the last row done, and how many were sent, skipped and failed.
     after: str
@@ -283,6 +291,10 @@ class Report(TypedDict, total=False):
     probe: bool
     #: The vars that the call set.
     vars: dict[str, Any]
+    #: At a step that has an `undo`, the attempt failed in a way that an abort can cause, and had set these vars.
+    left: dict[str, Any]
+    #: With `left`: its outcome is unknown even if there is no abort.
+    unknown: bool
     #: For a mail: "sent" or "skipped".
     outcome: str
     #: What the history should say.
@@ -331,10 +343,16 @@ class InstanceMemory(TypedDict, total=False):
     renamedWaits: dict[str, str]
     #: The calls that `compensate` would undo, oldest first.
     undo: list[CompletedCall]
+    #: By visit, the calls that were under way at the abort and are allowed to end.
+    interrupted: dict[str, CompletedCall]
+    #: The `compensate` step of `abortOn`, while it waits for those calls.
+    then: str | None
+    #: By visit, the step of each fetched external task that the abort withdrew. Its worker may still answer.
+    unanswered: dict[str, str]
     #: An undo has begun, so the instance cannot be run again.
     compensated: bool
     failed: list[FailedStep]
     #: The secrets that have been erased.
     erased: list[str]
-    #: In an `onDelete` process, the deleted record's last values.
+    #: In an `onDelete` process, and for the undos that follow a delete, the deleted record's last values.
     snapshot: dict[str, Any]

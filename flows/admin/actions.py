@@ -83,11 +83,17 @@ _ACTIONS = (
         title=_("Cancel instance"),
         question=ngettext_lazy("Cancel %(number)s instance?", "Cancel %(number)s instances?", "count"),
         outcome=ngettext_lazy("Cancelled %(number)s instance.", "Cancelled %(number)s instances.", "count"),
-        effect=_("Its tasks, timers, retries and incidents end with it. The record stays. This cannot be undone."),
+        effect=_("Its tasks, timers, retries and incidents end with it. The record stays. A cancel is final."),
         is_drastic=True,
     ),
 )
 ACTIONS = {action.key: action for action in _ACTIONS}
+#: The outcome of a cancel that undoes.
+UNDOING = ngettext_lazy(
+    "Cancelled %(number)s instance, and queued its undos.",
+    "Cancelled %(number)s instances, and queued their undos.",
+    "count",
+)
 
 
 def allowed(viewer: Viewer, candidates: Iterable[actions.Action]) -> list[Action]:

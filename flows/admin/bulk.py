@@ -14,13 +14,14 @@ from django.utils.translation import gettext_lazy, ngettext
 
 from errorcodes import EngineError
 from flows.admin import causes, records
-from flows.admin.actions import ACTIONS, Action
+from flows.admin.actions import ACTIONS, UNDOING, Action
 from flows.admin.base import Viewer
 from flows.admin.paging import LARGEST_ID, number
 from flows.admin.selection import BadSelection, Selection, refusing_bad_selections
 from flows.db import clock
 from flows.models import ProcessInstance
-from flows.operations.actions import once_per_instance
+from flows.operations import undoable
+from flows.operations.actions import CANCEL, once_per_instance
 from flows.operations.base import REASON_LENGTH, Progress, Result
 from flows.operations.permissions import VIEW_INCIDENTS, VIEW_INSTANCES
 
@@ -85,17 +86,25 @@ def act(viewer: Viewer) -> HttpResponse:
         effect=action.effect,
         button=action.title,
         is_drastic=action.is_drastic,
+        **_undo_choice(action, selection),
         **_examples(viewer, action, selection, count),
     )
 
 
 def _carry_out(viewer: Viewer, action: Action, selection: Selection, form: Confirmation) -> HttpResponse:
     rows = once_per_instance(action.does, form.rows(selection))
+    options = {"undo": True} if action.does is CANCEL and "undo" in viewer.request.POST else {}
 
     def operate(progress: Progress) -> Result:
-        return action.does.run(rows, by=viewer.user, reason=form.cleaned_data["reason"], progress=progress)
+        return action.does.run(rows, by=viewer.user, reason=form.cleaned_data["reason"], progress=progress, **options)
 
-    return apply(viewer, rows, form.cleaned_data["count"], operate, action.outcome)
+    return apply(viewer, rows, form.cleaned_data["count"], operate, UNDOING if options else action.outcome)
+
+
+def _undo_choice(action: Action, selection: Selection) -> dict[str, Any]:
+    """For a cancel that could undo, the steps that would otherwise stay done."""
+    left = undoable.left_done(selection.rows()) if action.does is CANCEL else None
+    return {} if left is None else {"offers_undo": True, "left_done": sorted(left.items())}
 
 
 def apply(

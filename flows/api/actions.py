@@ -31,6 +31,10 @@ class ReasonSerializer(fields.Input):
     reason = serializers.CharField(default="", allow_blank=True, max_length=REASON_LENGTH, help_text="For the history.")
 
 
+class CancelSerializer(ReasonSerializer):
+    undo = serializers.BooleanField(default=False, help_text="Also run the `undo` of each completed step.")
+
+
 class SkipReasonSerializer(fields.Output):
     reason = serializers.CharField()
     count = serializers.IntegerField()
@@ -77,10 +81,11 @@ def _urls(
     action: Action, noun: str, model: Any, selection: type[fields.Query], choose: Callable[..., QuerySet[Any]]
 ) -> Iterator[URLPattern]:
     name, description = f"{noun}s_{action.name}", _DESCRIPTIONS[action]
-    common: dict[str, Any] = {"needs": [action.permission], "body": ReasonSerializer, "returns": ReportSerializer}
+    takes = CancelSerializer if action is actions.CANCEL else ReasonSerializer
+    common: dict[str, Any] = {"needs": [action.permission], "body": takes, "returns": ReportSerializer}
 
     def act(view: FlowView, targets: Any, body: Mapping[str, Any]) -> Response:
-        result = action.run(targets, by=view.request.user, reason=body["reason"])
+        result = action.run(targets, by=view.request.user, **body)
         return view.show(ReportSerializer, {"queued": result.done, **skips_of(result)})
 
     class OnOne(FlowView):

@@ -66,7 +66,7 @@ class Batch(BatchContext):
                 if instance.record_model:
                     self._records.add(record)
                 runs.append(self._add(instance, graph_of(digest), [token]))
-        if branching := [run for run in runs if run.process.has_several_tokens]:
+        if branching := [run for run in runs if run.has_several_tokens]:
             tokens_by_instance = claim_queries.tokens_of([run.instance.pk for run in branching])
             for run in branching:
                 run.tokens = tokens_by_instance[run.instance.pk]

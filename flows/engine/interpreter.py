@@ -85,6 +85,9 @@ def stall(run: Run, token: Token, error: BaseException) -> None:
 
 def _take_step(run: Run, token: Token) -> None:
     """Do what is next for a due token: read its report, handle its expired lease, or call its step's handler."""
+    if not run.instance.is_live and cancelling.is_interrupted(run, token):
+        cancelling.settle(run, token)
+        return
     if run.process.defect:
         raise MissingCode(run.process.defect)
     if "mismatch" in token.data:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, cast
 
 from django.db.models import Model
@@ -13,12 +13,12 @@ from flows.engine import variables
 from flows.engine.calls.retries import Failure
 from flows.engine.context import BatchContext
 from flows.engine.inbox import repeat_notice
-from flows.language.graph import Defective, Edge, Node, Path, Process
+from flows.language.graph import UNDO_NODE, UNDO_STEP, Defective, Edge, Event, Node, Path, Process
 from flows.models import ProcessInstance, Token
 from flows.models.history import Kind
 from flows.models.incidents import Resolution, group_of
 from flows.models.instances import Activity, State
-from flows.state import FailedStep, IllegalTransition, InstanceMemory, TokenData, TokenState
+from flows.state import CompletedCall, FailedStep, IllegalTransition, InstanceMemory, TokenData, TokenState
 
 _ERROR_OUTLETS = ("onError", "catch")
 #: What a path keeps from step to step: the error that routed it, and the tasks whose side path it is.
@@ -30,6 +30,12 @@ _SHORTEST_DELAY, _LONGEST_DELAY = 0.02, 2.0
 def lock_delay(waited: float) -> float:
     """How long to wait before trying a lock again, once it has been out of reach for `waited` seconds."""
     return min(max(waited / 4, _SHORTEST_DELAY), _LONGEST_DELAY)
+
+
+def _without(entry: CompletedCall, names: Collection[str]) -> CompletedCall:
+    if "vars" not in entry:
+        return entry
+    return {**entry, "vars": {name: value for name, value in entry["vars"].items() if name not in names}}
 
 
 class Run:
@@ -59,7 +65,8 @@ class Run:
 
     @property
     def secrets(self) -> list[Any]:
-        return variables.secrets(self.process, self.vars)
+        interrupted = self.memory.get("interrupted", {}).values()
+        return variables.secrets(self.process, self.vars, *(entry.get("vars", {}) for entry in interrupted))
 
     @property
     def may_go_on(self) -> bool:
@@ -71,9 +78,16 @@ class Run:
 
     def step_of(self, token: Token) -> Node:
         """Return the token's step, or a Defective one if the stored definition can no longer be read."""
-        return self.process.steps.get(token.step) or Defective(
-            name=token.step, line=1, reason=self.process.defect or ""
-        )
+        if step := self.process.steps.get(token.step):
+            return step
+        if token.step == UNDO_STEP:
+            return UNDO_NODE
+        return Defective(name=token.step, line=1, reason=self.process.defect or "")
+
+    @property
+    def has_several_tokens(self) -> bool:
+        """Whether it can have more than one. After an abort, a call may end beside the `abortOn` step."""
+        return self.process.has_several_tokens or not self.instance.is_live
 
     def waiting_at(self, step: str) -> list[Token]:
         return [token for token in self.tokens if token.step == step and token.state == TokenState.WAITING]
@@ -115,7 +129,9 @@ class Run:
         if edge.outlet in _ERROR_OUTLETS:
             token.keep({"error": {"message": token.message, "code": token.code}})
         elif self.vars or self.instance.memory:
-            self._erase([name for name, last_step in self.process.vars.items() if last_step == token.step])
+            if spent := [name for name, last_step in self.process.vars.items() if last_step == token.step]:
+                self._erase(spent)
+                self.erase_from_undos(spent)
             self.remember(
                 {"failed": [failed for failed in self.memory.get("failed", ()) if failed["step"] != token.step]}
             )
@@ -140,7 +156,7 @@ class Run:
 
     def spawn(self, step: str, *, beside: Token | None = None, fork: str = "") -> Token:
         """Start a new path at a step. It inherits from the token `beside`, and `fork` is the visit that it joins."""
-        if self.tokens and not self.process.has_several_tokens:
+        if self.tokens and not self.has_several_tokens:
             # A batch would then load just one of them, and end the instance when that path ends.
             raise IllegalTransition(f"No step of {self.process.name} says that it adds tokens: see Node.adds_tokens.")
         token = Token(instance_id=self.instance.pk, fork=fork, steps_since_wait=0, priority=self.instance.priority)
@@ -245,6 +261,8 @@ class Run:
         instance, states = self.instance, [token.state for token in self.tokens]
         if not instance.is_live:
             instance.activity = instance.state
+            if not states and self.process.has_undos:
+                self._forget_undo_inputs()
         elif TokenState.STALLED in states:
             instance.state = instance.activity = State.STALLED.value
         else:
@@ -255,6 +273,17 @@ class Run:
                 instance.activity = Activity.RETRYING.value
             else:
                 instance.activity = (Activity.RUNNING if any(s in _ACTIVE for s in states) else Activity.WAITING).value
+
+    def erase_from_undos(self, names: Collection[str]) -> None:
+        """Delete the copies of these vars that are kept for undos."""
+        if entries := self.memory.get("undo"):
+            self.remember({"undo": [_without(entry, names) for entry in entries]})
+
+    def _forget_undo_inputs(self) -> None:
+        """Nothing more will be undone, unless an operator runs the instance again."""
+        self.erase_from_undos(self.process.secrets if self.may_go_on else self.process.vars)
+        if self.process.trigger is None or self.process.trigger.event != Event.DELETE:
+            self.remember({"snapshot": {}})
 
     def _wake_readers(self) -> None:
         for token in self.tokens:

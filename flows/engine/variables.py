@@ -9,7 +9,7 @@ from typing import Any
 
 from flows.conf import MAX_VARS_BYTES
 from flows.exceptions import InvalidInput
-from flows.language.graph import Process
+from flows.language.graph import Node, Process
 
 _DEEPEST = 50
 
@@ -40,6 +40,12 @@ def checked_payload(payload: Any) -> Any:
     """Check a message's payload, which must fit into a var, and return a copy to store."""
     _check_value("The payload", payload, 0, MAX_VARS_BYTES)
     return _copy("A payload", payload)
+
+
+def visible(step: Node, held: Mapping[str, Any]) -> dict[str, Any]:
+    """Return those of the vars that a call sees."""
+    uses, produces = step.uses, step.produces or ()
+    return {name: value for name, value in held.items() if uses is None or name in uses or name in produces}
 
 
 def secrets(process: Process, *held: Mapping[str, Any]) -> list[Any]:

@@ -24,6 +24,7 @@ from flows.records.events import PURGE, RecordEvent
 from flows.registry import concrete, labels_of, registry
 
 _DELETE = frozenset({Event.DELETE})
+_LAST_VALUES = "flows_last_values"
 
 
 def watch(model: type[Model]) -> None:
@@ -71,6 +72,8 @@ def _before_delete(instance: Model, using: str, **kwargs: Any) -> None:
     if source.deleted and not rows_of(source.model).filter(source.not_deleted, pk=instance.pk).exists():
         record_event = replace(record_event, kinds=_DELETE | {PURGE})
     dispatch([record_event])
+    if last_values := deletion.last_values(record_event):
+        vars(instance)[_LAST_VALUES] = last_values
 
 
 def _after_delete(instance: Model, using: str, origin: Any = None, **kwargs: Any) -> None:
@@ -80,12 +83,12 @@ def _after_delete(instance: Model, using: str, origin: Any = None, **kwargs: Any
     record_event = _event(instance)
     # Its key may be used again, by another record.
     Started.objects.filter(record_model=record_event.source.label, record_key=record_event.key).delete()
-    live = deletion.instances_of([record_event])
-    if not live.exists():
+    unfinished, last_values = deletion.instances_of([record_event]), vars(instance).pop(_LAST_VALUES, None)
+    if not unfinished.exists():
         return
     deleted: Any = origin.model if isinstance(origin, QuerySet) else type(origin)
     # A parent's delete takes its child's row with it, but that is the same record and no cascade.
     is_direct = origin is None or labels_of(deleted)[-1] == labels_of(type(instance))[-1]
     if is_direct and (refused := refusal(instance)):
         raise errorcodes.coded(refused)
-    deletion.cancel(live)
+    deletion.cancel(unfinished, last_values)

@@ -18,6 +18,7 @@ from flows.engine import receivers
 from flows.engine.attempts import step
 from flows.engine.calls.current import check_thread
 from flows.engine.events.dispatching import dispatch
+from flows.exceptions import MissingRow
 from flows.hooks import soft_deletes
 from flows.hooks.wrapping import wrap
 from flows.language.graph import Event
@@ -121,6 +122,9 @@ def _lock(row: Model, names: Collection[str] | None, *, is_new: Any) -> dict[str
             if tracking.is_lent(row):
                 _pass_gates(row, names, stored)
             return stored
+    if tracking.is_lent(row):
+        # Django would insert the row again.
+        raise MissingRow("The record has been deleted.")
     return {}
 
 

@@ -388,6 +388,11 @@ class Compensate(Node):
     makes_undo_calls = True
 
 
+#: Where a cancelled instance makes its undos when no `compensate` step does. No declared step can have this name.
+UNDO_STEP = "(undo)"
+UNDO_NODE = Compensate(name=UNDO_STEP, line=1)
+
+
 @dataclass(frozen=True, kw_only=True)
 class HumanTask(Node):
     """A `userTask`. It goes to the user at `assignee` if there is one, and otherwise to `group`."""
@@ -594,6 +599,10 @@ class Process:
     def has_several_tokens(self) -> bool:
         """Whether an instance can have more than one. If not, a batch need not look for others."""
         return any(step.adds_tokens for step in self.steps.values())
+
+    @cached_property
+    def has_undos(self) -> bool:
+        return any(step.failure.undo for step in self.steps.values())
 
     @property
     def start_defect(self) -> str | None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from flows.language import schema
-from flows.language.graph import Edge, Outlet, Route
+from flows.language.graph import UNDO_STEP, Edge, Outlet, Route
 from flows.language.problems import Location, shown
 from flows.language.validation import Checked, keys_of, validate
 
@@ -100,6 +100,8 @@ def _misnamed(draft: Draft, earlier: dict[str, Draft]) -> bool:
         why = f"{shown(draft.name)} also names the step on line {earlier[draft.name].location.line}"
     elif draft.name == "join":
         why = "`join` is the route that ends a branch, and names no step"
+    elif draft.name == UNDO_STEP:
+        why = f"`{UNDO_STEP}` is where a cancelled instance makes its undos"
     elif draft.name == "end" and draft.kind not in ("end", None):
         why = "only a step of kind `end` may be named `end`"
     else:

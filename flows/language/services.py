@@ -105,8 +105,6 @@ def _failure_policy(draft: Draft, shape: str | None, context: Context) -> graph.
         return graph.FailurePolicy()
     if keys.undo:
         _check_delegate(keys.undo, at("undo"))
-        if "compensate" not in context.written and not context.doubtful:
-            at("undo").refuse("this process never compensates, so it would never run. Add a `compensate: true` step.")
     caught = {name: _caught(name, at("catch", name)) for name in keys.catch or ()}
     if len(set(caught.values())) < len(caught):
         at("catch").refuse("it names one failure twice. Keep one route for each.")

@@ -55,6 +55,8 @@ def build_step(draft: Draft, context: Context, process_defect: str | None) -> gr
     for key in ("uses", "produces"):
         names = getattr(draft.args.keys, key, None)
         common[key] = None if names is None else frozenset(names)
+    # An abort must know that the call has an undo, even in code that lacks its delegate.
+    common["failure"] = graph.FailurePolicy(undo=getattr(draft.args.keys, "undo", None))
     edges = sorted(draft.edges, key=lambda edge: edge.outlet != "next")
     if draft.kind == "wait":
         common["ending"] = next(iter(draft.args.among(ENDINGS)), "")

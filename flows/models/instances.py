@@ -47,12 +47,12 @@ class InstanceQuerySet(PrimaryQuerySet["ProcessInstance"]):
         return self.filter(state__in=LIVE)
 
     def unfinished(self) -> InstanceQuerySet:
-        """The live ones, and the cancelled ones that have yet to get through their `abortOn` step."""
+        """The live ones, and the cancelled ones that have yet to get through their undos or `abortOn` step."""
         # Naming the activities keeps the query away from the completed instances, which are nearly all.
         return self.filter(activity__in=UNFINISHED).with_token()
 
     def stalled_after_abort(self) -> InstanceQuerySet:
-        """The cancelled instances that have stalled at their `abortOn` step."""
+        """The cancelled instances that have stalled at an undo, or at their `abortOn` step."""
         incidents = self._related("incidents").open()
         return self.filter(activity=Activity.CANCELLED, pk__in=incidents.values("instance_id"))
 

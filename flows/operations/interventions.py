@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from flows.engine import cancelling
+from flows.engine import cancelling, undos
+from flows.engine.calls.current import Abort
 from flows.engine.calls.retries import Failure, FailureKind
+from flows.engine.events import delivery
 from flows.engine.run import Run
 from flows.exceptions import WrongState
 from flows.language.graph import Edge
@@ -45,6 +47,7 @@ def skip(incidents: Targets, *, by: Any = None, reason: str = "", progress: Prog
                 run.note(Kind.SKIPPED, token.step, **audit)
                 run.arrive(token, token.step)
             else:
+                undos.add_if_unknown(run, token)
                 run.go_on(token, Kind.SKIPPED, **audit)
 
     return for_each(incidents, act, by, progress)
@@ -68,19 +71,29 @@ def take_error_route(
             run.remember_failed(token)
             edge = error_route(run, token)
             assert edge is not None
+            undos.add_if_unknown(run, token)
             run.leave(token, edge, Kind.ROUTED, **audit)
 
     return for_each(incidents, act, by, progress)
 
 
-def cancel(instance: Targets, *, by: Any = None, reason: str = "", progress: Progress | None = None) -> Result:
-    """End an instance, with its tasks, timers, retries and incidents. An attempt under way commits nothing."""
+def cancel(
+    instance: Targets, *, undo: bool = False, by: Any = None, reason: str = "", progress: Progress | None = None
+) -> Result:
+    """End an instance, with its tasks, timers, retries and incidents. With `undo`, its completed calls are undone.
+
+    Either way, a call under way that has an `undo` is allowed to end, and is then undone.
+    """
     actor, reason = actor_of(by), checked_reason(reason)
 
     def act(target: Target) -> None:
+        run = target.run
         if not _paths(target):
             raise WrongState("The instance has already ended.")
-        cancelling.cancel(target.run, reason, actor=actor)
+        if not undo and all(cancelling.is_winding_down(run, token) for token in run.tokens):
+            raise WrongState("The instance is already cancelled, and is being undone. To give up on an undo, skip it.")
+        if not (run.instance.is_live and delivery.put_off_own(run.instance.pk, Abort(reason, actor=actor, undo=undo))):
+            cancelling.cancel(run, reason, actor=actor, undo=undo)
 
     return for_each(instance, act, by, progress)
 
@@ -131,6 +144,8 @@ def _tokens(
     if not failing:
         is_held = any(token.state == TokenState.HELD for token in tokens)
         raise WrongState("It is held by an open breaker." if is_held else "The instance has no failing step.")
+    if states is STUCK and any(cancelling.is_interrupted(target.run, token) for token in failing):
+        raise WrongState("The instance is cancelled, so this step cannot go on. Retry it.")
     fitting = [token for token in failing if fits(token)]
     if not fitting:
         raise WrongState(misfit)

@@ -211,6 +211,23 @@ def test_cancel_counts_an_instance_once_however_many_branches_stalled(admin_clie
     assert said(confirm(admin_client, address)()) == ["Cancelled 1 instance."]
 
 
+@pytest.mark.parametrize("undo", [True, False])
+def test_cancel_says_what_it_leaves_done_and_offers_to_undo_it(admin_client, invoice, delegate, undo):
+    undone = delegate("refund", raises(flows.PermanentError("No.")))
+    publish("charge: delegate: noop, undo: refund", "rest wait: after: P1D")
+    instance = flows.start("Flow", invoice)
+    advance()
+    address = url("act", list="instances", action="cancel", id=instance.pk)
+    page = text(admin_client.get(address))
+    assert "A plain cancel leaves these steps done." in page and "Flow: charge" in page and "Cancel and undo" in page
+    (message,) = said(confirm(admin_client, address)(**{"undo": 1} if undo else {}))
+    advance()
+    assert (len(undone), "queued its undos" in message, Incident.objects.open().count()) == (undo, undo, undo)
+    for incident in Incident.objects.open():
+        for page in (url("processinstance_change", instance.pk), url("incident_change", incident.pk)):
+            assert "(undo)" in text(admin_client.get(page)) and "Skip the step" in text(admin_client.get(page))
+
+
 def test_a_record_that_cannot_name_itself_is_still_listed(shop, admin_client, monkeypatch):
     (invoice,) = scenes.mail_outage(shop, 1)
     monkeypatch.setattr(type(invoice), "__str__", lambda record: record.missing)

@@ -194,3 +194,14 @@ def test_filters_find_a_cancelled_instance_that_is_stalled_at_its_abort_step(api
     assert overview.activity_counts()["Flow"] == {"stalled": 1, "cancelled": 1}
     assert api.send("instances/retry/?process=Flow") == report(1)
     assert api.send("instances/cancel/?process=Flow") == report(1)
+
+
+@pytest.mark.parametrize("body", [{}, {"undo": True}])
+def test_cancel_undoes_when_asked(api, invoice, delegate, body):
+    undone = delegate("refund")
+    publish("charge: delegate: noop, undo: refund", "rest wait: after: P1D")
+    instance = flows.start("Flow", invoice)
+    advance()
+    assert api.send(f"instances/{instance.pk}/cancel/", body) == report(1)
+    advance()
+    assert len(undone) == len(body)

@@ -203,3 +203,16 @@ def test_an_id_alone_does_not_skip_external_work_that_only_waits(run, invoice):
     advance()
     assert run.refused("skip", instance.pk, "-y") == "Nothing was done."
     assert run("skip", instance.pk, "--step", "charge", "-y") == "Queued to go on without the step: 1.\n"
+
+
+def test_cancel_says_what_would_stay_done_and_undoes_when_asked(run, invoice, delegate, monkeypatch):
+    undone = delegate("refund")
+    publish("charge: delegate: noop, undo: refund", "rest wait: after: P1D")
+    instance = flows.start("Flow", invoice)
+    advance()
+    monkeypatch.setattr("builtins.input", lambda: "n")
+    run.refused("cancel", instance.pk)
+    assert "Without --undo, 1 completed step will stay done." in run.output
+    run("cancel", instance.pk, "--undo", "-y")
+    advance()
+    assert len(undone) == 1

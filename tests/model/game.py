@@ -2,12 +2,14 @@
 
 from datetime import timedelta
 from functools import partial
+from unittest import mock
 
 from django.contrib.auth.models import Group, User
 from hypothesis import event, note
 
 import flows
 from errorcodes import EngineError
+from flows.engine.attempts import attempt as attempts
 from flows.testing import advance
 from tests.model import reference
 from tests.model.plans import random_plan
@@ -16,7 +18,7 @@ from tests.shop.models import Invoice, Payment
 
 _MOST_SUBJECTS = 4
 #: How much of these is done in the caller's request is the engine's choice, so the workers run before and after.
-_WITH_WORKERS = ("wait", "pay", "send", "complete")
+_WITH_WORKERS = ("wait", "pay", "send", "complete", "interrupt")
 
 
 class Game:
@@ -33,6 +35,10 @@ class Game:
         flows.publish(self.plan.text(1))
 
     def play(self, moves):
+        with mock.patch.object(attempts, "attempt", partial(self._attempt, attempts.attempt)):
+            self._play(moves)
+
+    def _play(self, moves):
         for _ in range(self.pick([1, 2])):
             self.create()
         self.settle()
@@ -78,12 +84,22 @@ class Game:
             moves += ["end"]
         if model.record and model.paths:
             moves += ["pay"] * (5 if model.at("waiting", kind="event") else 2) + ["edit", "edit", "end"]
+        if model.is_live and not model.trap:
+            moves += ["interrupt"] * (4 if model.at("stalled") else 1)
         if self.plan.messages:
             moves += ["send"] * (5 if model.at("waiting", kind="message") else 2)
         return moves
 
+    def _subject_of(self, instance):
+        return next(subject for subject in self.subjects if subject.instance.pk == instance.pk)
+
+    def _attempt(self, attempt, claim):
+        """A worker has claimed a call. Its instance may be aborted now, and the worker may be lost."""
+        if not self._subject_of(claim.instance).spring_trap(claim):
+            attempt(claim)
+
     def _work(self, step):
-        next(subject for subject in self.subjects if subject.instance.pk == step.instance.pk).work(step)
+        self._subject_of(step.instance).work(step)
 
     def _both(self, name, real, modelled):
         try:
@@ -98,6 +114,38 @@ class Game:
     def create(self, subject=None):
         self.subjects.append(Subject(self.plan, self.around, offset=len(self.subjects), version=self.version))
         self.active.append(self.subjects[-1])
+        if self.pick([False, False, False, True]):
+            self._set_trap(self.subjects[-1], self._lone_steps())
+
+    def interrupt(self, subject):
+        """Abort in the middle of a later call. In a branch that takes a retry, so that no other path races the call."""
+        stalled = [path for path in subject.model.at("stalled") if path.step.kind == "call" or path.undoing]
+        if self.around.paused or not stalled:
+            self._set_trap(subject, self._lone_steps())
+            return
+        path = stalled[self.pick(range(len(stalled)))]
+        self._set_trap(subject, {path.step.id})
+        flows.retry(self._incident_at(subject, path))
+        subject.model.retry([path])
+
+    def _lone_steps(self):
+        """The steps at which a path is its instance's only one."""
+        steps = self.plan.steps.values()
+        return () if any("timeout" in step.routes for step in steps) else [step.id for step in steps if not step.fork]
+
+    def _set_trap(self, subject, steps):
+        ways = (
+            ["cancel", "cancel_and_undo"]
+            + ["void"] * 2 * self.plan.aborts
+            + ["delete"] * (not self.plan.refuses_delete)
+        )
+        trap = reference.Trap(frozenset(steps), self.pick(ways), is_lost=self.pick([False, False, True]))
+        note(f"  {trap}")
+        subject.trap = subject.model.trap = trap
+
+    def _incident_at(self, subject, path):
+        incidents = subject.instance.incidents.open().order_by("pk")
+        return next(incident for incident in incidents if id_of(incident.step) == path.step.id)
 
     def wait(self, subject):
         minutes = self.pick([0, 1, 1, 2, 3, 9]) * reference.HOUR + 1
@@ -136,11 +184,9 @@ class Game:
             )
 
     def end(self, subject):
-        model, how = subject.model, self.pick(["void", "void", "update", "cancel", "delete"])
-        if how == "cancel":
-            self._both(how, partial(flows.cancel, subject.instance), model.cancel)
-        elif how == "delete":
-            self._both(how, Invoice.objects.get(pk=subject.key).delete, model.delete)
+        model, how = subject.model, self.pick(["void", "void", "update", "cancel", "cancel_and_undo", "delete"])
+        if how not in ("void", "update"):
+            self._both(how, getattr(subject, how), getattr(model, how))
         elif how == "update" and model.movable():
             # No save tells the flow, which must notice before its next move.
             note("  void by update()")
@@ -149,7 +195,7 @@ class Game:
             self.settle()
         elif model.record["status"] != "void":
             note("  void")
-            subject.edit(status="void")
+            subject.void()
             model.void()
 
     def intervene(self, subject):
@@ -157,8 +203,7 @@ class Game:
         target, paths = subject.instance, model.at("stalled", "retrying")
         if (stalled := model.at("stalled")) and self.pick([False, True]):
             paths = [stalled[self.pick(range(len(stalled)))]]
-            incidents = subject.instance.incidents.open().order_by("pk")
-            target = next(incident for incident in incidents if id_of(incident.step) == paths[0].step.id)
+            target = self._incident_at(subject, paths[0])
             note(f"  the incident at {target.step}")
         self._both(name, partial(getattr(flows, name), target), partial(getattr(model, name), paths))
 

@@ -158,9 +158,8 @@ class _Builder:
         ending = self.add("compensate", main, {"next": "end"}) if self.pick(False, False, True) else "end"
         plan.first = self.sequence(main, ending, self.pick(1, 2, 3, 4, 5))
         steps = plan.steps.values()
-        if not any(step.undo for step in steps) or not any(step.kind == "compensate" for step in steps):
+        if not any(step.undo for step in steps):
             for step in steps:
-                step.undo = False
                 if step.kind == "compensate":
                     step.kind, step.field, step.value = "set", main.field, "c"
         return plan

@@ -14,6 +14,8 @@ DEFAULT_RETRIES, DEFAULT_HOURS, RETRY_AFTER_HOURS = 2, 1, 4
 #: It ends on a half hour, when nothing else happens.
 MESSAGE_KEEP = 5 * HOUR + 30
 _WAITS = ("timer", "until", "event", "message", "condition", "task")
+#: Where a cancelled instance makes the undos that it owes.
+_UNDO = Step("(undo)", "compensate", {})
 
 
 @dataclass(eq=False)
@@ -38,6 +40,17 @@ class Path:
     undoing: tuple | None = None
 
 
+@dataclass(frozen=True)
+class Trap:
+    """An abort that will come in the middle of the next call at one of these steps."""
+
+    steps: frozenset
+    #: The name of the method that aborts.
+    how: str
+    #: The call's worker is never heard of again.
+    is_lost: bool
+
+
 @dataclass
 class Surroundings:
     """What the instances share."""
@@ -57,6 +70,10 @@ class Instance:
         #: By step, and by ("undo", step): each call's (visit, attempt, outcome).
         self.calls = {}
         self.undone, self.undoable, self.has_compensated = [], [], False
+        #: The visits of the calls that an abort must undo, and of those whose outcome is unknown.
+        self.owed, self.unknown = set(), set()
+        #: `then` is the abort's compensate step, while it waits for a call.
+        self.trap, self.then, self.rolled_back = None, None, Counter()
         self.kept, self.routed, self.has_caught, self.left = set(), {}, False, Counter()
         #: The messages sent under its key that nothing has taken, oldest first: (name, payload, time).
         self.sent, self.vars = [], {}
@@ -118,7 +135,9 @@ class Instance:
     def delete(self):
         if self.is_live and self.plan.refuses_delete:
             return False
-        self.cancel()
+        if self.is_live:
+            self._abort()
+        self.paths = [path for path in self.paths if path.state == "calling" or path.step.kind == "compensate"]
         self.record = None
         return True
 
@@ -146,10 +165,10 @@ class Instance:
         return bool(paths)
 
     def cancel(self):
-        self.undoable += [path.undoing for path in self.paths if path.undoing]
-        had_paths, self.paths = bool(self.paths), []
-        self.is_cancelled |= had_paths
-        return had_paths
+        return (self.is_live or len(self._winding_down()) < len(self.paths)) and self._cancel(undo=False)
+
+    def cancel_and_undo(self):
+        return bool(self.paths) and self._cancel(undo=True)
 
     def migrate(self):
         if not self.is_live or self.version == 2:
@@ -187,13 +206,73 @@ class Instance:
         downstream = {step_id for failed in self.routed for step_id in self._after(failed) - {failed}}
         return [failed for step_id, failed in self.routed.items() if step_id not in downstream]
 
+    # Aborts
+
+    def _abort(self, then=None):
+        """A compensation that has begun goes on."""
+        self._cancel(undo=any(path.step.kind == "compensate" for path in self.paths), then=then)
+
+    def _cancel(self, *, undo, then=None):
+        kept = self._winding_down()
+        self.undoable += [path.undoing for path in self.paths if path.undoing and path not in kept]
+        self.paths, self.is_cancelled, self.then = kept, True, None
+        if undo:
+            self.owed |= {visit for _step, visit in [*self.undoable, *(path.undoing for path in kept if path.undoing)]}
+        if then and self.plan.steps[then].kind == "compensate":
+            self.then = then
+        elif then:
+            self._enter(then)
+        self._begin_undoing()
+        return True
+
+    def _winding_down(self):
+        is_allowed_to_end = [path for path in self.at("calling") if path.undoing or path.step.undo]
+        return is_allowed_to_end + [path for path in self.paths if path.step is _UNDO]
+
+    def _begin_undoing(self):
+        if self._winding_down():
+            return
+        if self.then:
+            self._enter(self.then)
+        elif self._left_to_undo(_UNDO):
+            self._enter(_UNDO.id)
+        self.then = None
+
+    def _left_to_undo(self, step):
+        return [done for done in self.undoable if step is not _UNDO or done[1] in self.owed]
+
+    def _spring_trap(self, path, name, script):
+        trap, self.trap = self.trap, None
+        # A lease is shorter than the minute that every wait takes.
+        path.state, path.due = "calling", self.around.now + 1
+        getattr(self, trap.how)()
+        if trap.is_lost:
+            return
+        outcome = self._call(path, name, script)
+        if path in self.paths:
+            self._end_interrupted(path, outcome)
+        elif outcome == "ok":
+            self.rolled_back[str(name)] += 1
+
+    def _end_interrupted(self, path, outcome):
+        self.paths.remove(path)
+        if path.undoing and outcome == "ok":
+            self._undid(*path.undoing)
+        elif path.undoing:
+            self.undoable.append(path.undoing)
+        elif outcome in ("ok", "lost"):
+            self.undoable.append((path.step, path.visit))
+            self.owed.add(path.visit)
+            self.unknown |= {path.visit} if outcome == "lost" else set()
+        self._begin_undoing()
+
     # Moving
 
     def _is_past(self, moment):
         return moment is not None and moment <= self.around.now
 
     def _is_due(self, path):
-        is_timed = path.state in ("waiting", "retrying")
+        is_timed = path.state in ("waiting", "retrying", "calling")
         return path.state == "ready" or (
             is_timed
             and (path.answered or bool(self._message_for(path)) or any(map(self._is_past, (path.due, path.timeout))))
@@ -216,19 +295,18 @@ class Instance:
 
     def _is_paused(self, path):
         """A wait that has begun still ends, and what follows it is held."""
-        return path.state != "waiting" and bool(self.around.paused & {"", self.plan.name(path.step.id, self.version)})
+        is_begun = path.state in ("waiting", "calling")
+        return not is_begun and bool(self.around.paused & {"", self.plan.name(path.step.id, self.version)})
 
     def _abort_if_void(self):
         if not (self.plan.aborts and self.is_live and self.record["status"] == "void"):
             return False
-        self.cancel()
-        if self.plan.abort_step:
-            self._enter(self.plan.abort_step)
+        self._abort(self.plan.abort_step)
         return True
 
     def _enter(self, step_id, parent=None, **details):
         self.visits += 1
-        self.paths.append(Path(self.plan.steps[step_id], self.visits, parent, **details))
+        self.paths.append(Path(self.plan.steps.get(step_id, _UNDO), self.visits, parent, **details))
         return self.paths[-1]
 
     def _leave(self, path, outlet):
@@ -245,7 +323,9 @@ class Instance:
 
     def _move(self, path):
         step = path.step
-        if step.kind in _WAITS:
+        if path.state == "calling":
+            self._end_interrupted(path, "lost")
+        elif step.kind in _WAITS:
             self._wait(path)
         elif step.kind == "call":
             if self._attempt(path, step, step.id, step.script):
@@ -309,11 +389,14 @@ class Instance:
         if path.undoing:
             step, visit = path.undoing
             if self._attempt(path, step, ("undo", step.id), step.undo_script):
-                self.undone.append((step.id, visit))
+                self._undid(step, visit)
                 self._next_undo(path)
-        elif self.undoable:
-            self.undoable.sort(key=lambda done: self.finished_at(self, *done))
-            path.undoing, self.has_compensated = self.undoable.pop(), True
+        elif left := self._left_to_undo(path.step):
+            left.sort(key=lambda done: (done[1] in self.unknown, self.finished_at(self, *done)))
+            path.undoing, self.has_compensated = left[-1], True
+            self.undoable.remove(path.undoing)
+        elif path.step is _UNDO:
+            self.paths.remove(path)
         else:
             self._leave(path, "next")
 
@@ -321,13 +404,23 @@ class Instance:
         self.paths.remove(path)
         self._enter(path.step.id, error=path.error)
 
-    def _attempt(self, path, step, name, script):
+    def _undid(self, step, visit):
+        self.undone.append((step.id, visit, visit in self.unknown))
+
+    def _call(self, path, name, script):
         made = self.calls.setdefault(name, [])
         outcome = outcome_of(script, self.offset + len(made))
         made.append((-path.undoing[1] if path.undoing else path.visit, path.attempts + 1, outcome))
+        return outcome
+
+    def _attempt(self, path, step, name, script):
+        if self.trap and self.is_live and path.step.id in self.trap.steps:
+            self._spring_trap(path, name, script)
+            return False
+        outcome = self._call(path, name, script)
         if outcome in ("ok", "conflict"):
             return outcome == "ok"
-        path.failure = f"{step.id}#{len(made)}"
+        path.failure = f"{step.id}#{len(self.calls[name])}"
         if outcome == "later":
             path.snoozed = self.around.now if path.snoozed is None else path.snoozed
             if (due := self.around.now + HOUR * RETRY_AFTER_HOURS) < path.snoozed + 24 * HOUR:

@@ -5,6 +5,7 @@ from collections import Counter
 from datetime import timedelta
 
 from django.utils import timezone
+from hypothesis import event
 
 import flows
 from errorcodes import OptimisticLockingError
@@ -34,6 +35,8 @@ def id_of(step_name):
 class Subject:
     def __init__(self, plan, surroundings, *, offset, version):
         self.plan, self.offset, self.calls, self.finished, self.undone = plan, offset, {}, [], []
+        #: The abort that awaits one of its calls, and the steps of the calls whose workers were lost, by key.
+        self.trap, self.lost = None, {}
         self.key = Invoice.objects.create(sent_at=timezone.now() + timedelta(minutes=_DEADLINE)).pk
         #: Loaded before any step ran, and saved again and again, to undo nothing.
         self.stale = Invoice.objects.get(pk=self.key)
@@ -56,6 +59,30 @@ class Subject:
             setattr(invoice, name, value)
         invoice.save()
 
+    def void(self):
+        self.edit(status="void")
+
+    def delete(self):
+        Invoice.objects.get(pk=self.key).delete()
+
+    def cancel(self):
+        flows.cancel(self.instance)
+
+    def cancel_and_undo(self):
+        flows.cancel(self.instance, undo=True)
+
+    def spring_trap(self, claim):
+        """Abort the instance under this claim if a trap is set for it. Returns whether the call's worker is lost."""
+        trap, step_id = self.trap, id_of(claim.call.name)
+        if not (trap and claim.instance.is_live and step_id in trap.steps):
+            return False
+        self.trap = None
+        event(f"{trap.how} in a call that {'is lost' if trap.is_lost else 'ends'}")
+        getattr(self, trap.how)()
+        if trap.is_lost:
+            self.lost[claim.token.visit] = step_id
+        return trap.is_lost
+
     def work(self, step):
         """The delegate of every call and every undo: it writes, and then does as its script says."""
         planned = self.plan.steps[self._step_with_key(step.undoes) if step.undoes else id_of(step.name)]
@@ -67,7 +94,7 @@ class Subject:
         if outcome != "ok":
             raise _ERRORS[outcome](f"{planned.id}#{len(made)}")
         if step.undoes:
-            self.undone.append((planned.id, step.undoes))
+            self.undone.append((planned.id, step.undoes, step.outcome_unknown))
         else:
             self.finished.append(step.idempotency_key)
 
@@ -115,6 +142,7 @@ class Subject:
 
     def _expected(self):
         model = self.model
+        succeeded = Counter(str(name) for name, made in model.calls.items() for call in made if call[2] == "ok")
         return {
             "state": model.state,
             "version": model.version,
@@ -124,15 +152,16 @@ class Subject:
             "incidents": sorted(path.step.id for path in model.at("stalled")),
             "tasks": sorted(path.step.id for path in model.at("waiting", kind="task")),
             "left": model.left,
-            "writes": Counter(str(name) for name, made in model.calls.items() for call in made if call[2] == "ok"),
+            "writes": succeeded - model.rolled_back,
             **_numbered(model.calls, model.undone),
         }
 
     def _step_with_key(self, key):
-        return next(name for name, made in self.calls.items() if any(call[0] == key for call in made))
+        made_by = (name for name, made in self.calls.items() if any(call[0] == key for call in made))
+        return self.lost.get(key) or next(made_by)
 
     def _finished_at(self, model, step, visit):
-        pairs = zip(model.calls[step.id], self.calls.get(step.id, ()), strict=False)
+        pairs = zip(model.calls.get(step.id, ()), self.calls.get(step.id, ()), strict=False)
         keys = [real[0] for planned, real in pairs if planned[0] == visit and real[0] in self.finished]
         return self.finished.index(keys[-1]) if keys else -1
 
@@ -144,4 +173,4 @@ def _numbered(calls, undone):
         name: [(numbers.setdefault(key, len(numbers)), *rest) for key, *rest in calls[name]]
         for name in sorted(calls, key=str)
     }
-    return {"calls": calls, "undone": [(step_id, numbers[key]) for step_id, key in undone]}
+    return {"calls": calls, "undone": [(step_id, numbers.get(key), unknown) for step_id, key, unknown in undone]}

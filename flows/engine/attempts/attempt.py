@@ -5,11 +5,12 @@ from __future__ import annotations
 import logging
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from contextvars import Context
 from dataclasses import replace
 from typing import Any
 
+from django.core.exceptions import ObjectDoesNotExist
 from django.db import Error as DatabaseError
 
 import errorcodes
@@ -24,13 +25,13 @@ from flows.engine.calls import breakers, claims, failures, timeouts
 from flows.engine.calls.capacity import callee_of
 from flows.engine.calls.claims import Claim
 from flows.engine.calls.current import CurrentCall, running
-from flows.engine.calls.retries import CALLS_AGAIN, FailureKind
+from flows.engine.calls.retries import CALLS_AGAIN, Failure, FailureKind
 from flows.engine.events import delivery
 from flows.engine.limits import underway
 from flows.engine.steps import reports
-from flows.exceptions import ClaimLost, TimeLimitExceeded
+from flows.exceptions import ClaimLost, InvalidInput, MissingRow, TimeLimitExceeded
 from flows.language.graph import Call
-from flows.models import ProcessInstance
+from flows.models import HistoryEntry, ProcessInstance
 from flows.registry import registry
 from flows.state import Report
 
@@ -43,6 +44,8 @@ test_hooks: list[Callable[[Claim], None]] = []
 
 _REPORT_TRIES = 5
 _NO_LIMIT = float("inf")
+#: What a call may meet as it stores its result, once its flow is aborted or its record deleted.
+_CAUSED_BY_ABORTS = (ClaimLost, MissingRow, ObjectDoesNotExist, DatabaseError)
 
 
 def attempt(claim: Claim) -> None:
@@ -61,7 +64,8 @@ class _Attempt:
         self.delegate = registry.delegates.get(callee_of(claim.call))
         self.began = time.monotonic()
         #: The delegate's own copy, which may hold secrets that were never stored.
-        self.vars: dict[str, Any] = {}
+        self.vars: dict[str, Any] | None = None
+        self.has_returned = self.has_reported = False
 
     def make(self) -> None:
         try:
@@ -101,6 +105,7 @@ class _Attempt:
                 # The report locks the token, and the instance comes before that in the order of locks.
                 list(ProcessInstance.objects.filter(pk=claim.instance.pk).select_for_update(no_key=True))
             self._send(report, is_last=not here.aborts)
+            self.has_reported = True
             for write, abort in here.aborts:
                 if not write.is_rolled_back:
                     delivery.abort({claim.instance.pk: abort})
@@ -135,9 +140,13 @@ class _Attempt:
         for hook in test_hooks:
             hook(self.claim)
         if self.delegate is None:
-            return senders[type(self.claim.call)](self.claim, self.claim.call)
+            report = senders[type(self.claim.call)](self.claim, self.claim.call)
+            self.has_returned = True
+            return report
         with running(here, step.record):
-            return delegates.run(self.claim, self.delegate, step)
+            delegates.run(self.claim, self.delegate, step)
+        self.has_returned = True
+        return {"vars": changed} if (changed := delegates.changed_vars(self.claim, step.vars)) else {}
 
     def _send(self, report: Report, *, is_last: bool = False) -> None:
         """Store the report. Unless it is part of a transaction, it is tried again if the connection fails."""
@@ -152,7 +161,7 @@ class _Attempt:
 
     def _fail(self, error: BaseException) -> None:
         claim, duration = self.claim, time.monotonic() - self.began
-        secrets = variables.secrets(claim.process, claim.instance.vars, self.vars)
+        secrets = variables.secrets(claim.process, claim.instance.vars, delegates.visible_vars(claim), self.vars or {})
         failure = failures.describe(error, secrets)
         if transactions.was_cut_off(error):
             failure = replace(failure, kind=FailureKind.CONFLICT)
@@ -166,13 +175,44 @@ class _Attempt:
         if verdict not in CALLS_AGAIN:
             failure = replace(failure, traceback=failures.traceback_of(error, secrets))
         try:
-            self._send(reports.failed(failure, duration, is_probe=claim.is_probe))
+            self._send(reports.failed(failure, duration, is_probe=claim.is_probe) | self._doubts(error))
         except ClaimLost:
-            # It was cancelled or taken over; or it did commit, and then one of its commit callbacks failed.
+            underway.end_orphan(claim)
+            if not self.has_reported and claims.has_ended(claim):
+                is_refused = self.has_returned and isinstance(error, ClaimLost)
+                self._note_late(None if is_refused else failure, duration)
+                return
+            # It was taken over; or it did commit, and then one of its commit callbacks failed.
             level = logging.WARNING if isinstance(error, ClaimLost) else logging.ERROR
             text = "%s has moved on from %s, so this failure is in no history: %s"
             logger.log(level, text, claim.instance, claim.call.name, failure.message)
-            underway.end_orphan(claim)
             return
         if name := claim.call.failure.breaker:
             breakers.record_failure(name, failure, claim.instance, is_probe=claim.is_probe)
+
+    def _doubts(self, error: BaseException) -> Report:
+        """What an undo must know of a failed attempt that may have done its work."""
+        is_unknown = self.has_returned or isinstance(error, TimeLimitExceeded)
+        if not self.claim.call.failure.undo or not (is_unknown or isinstance(error, _CAUSED_BY_ABORTS)):
+            return {}
+        left = {}
+        with suppress(InvalidInput):
+            # A copy, since a thread that has passed its time limit may still be running.
+            left = {} if self.vars is None else delegates.changed_vars(self.claim, dict(self.vars))
+        return {"left": left, "unknown": is_unknown}
+
+    def _note_late(self, failure: Failure | None, duration: float) -> None:
+        """Write the history's entry for a call whose instance has ended, and so will read no report."""
+        message = "It ended after the instance had."
+        if self.delegate and self.delegate.atomic:
+            message += " Its database writes were rolled back."
+        HistoryEntry.objects.create(
+            instance_id=self.claim.instance.pk,
+            at=clock.moment(),
+            kind=HistoryEntry.Kind.FAILED if failure else HistoryEntry.Kind.SUCCEEDED,
+            step=self.claim.call.name,
+            attempt=self.claim.token.attempts + 1,
+            duration=duration,
+            code=failure.code if failure else None,
+            message=f"{message} {failure.message}" if failure else message,
+        )

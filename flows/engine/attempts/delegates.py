@@ -13,42 +13,47 @@ from flows.engine.calls.claims import Claim
 from flows.models.graphs import digest_of
 from flows.records import tracking
 from flows.registry import Delegate
-from flows.state import Report
 
 
 def step_for(claim: Claim) -> Step[Any]:
     token = claim.token
-    undoes = token.data["undoes"]["key"] if "undoes" in token.data else None
+    undone = token.data.get("undoes")
+    undoes = undone["key"] if undone else None
     return Step(
         name=claim.call.name,
         record=None if claim.record is None else tracking.lend(claim.record),
         instance=claim.instance,
         fields=dict(claim.call.fields),
-        vars=copy.deepcopy(visible) if (visible := _visible_vars(claim)) else {},
+        vars=copy.deepcopy(visible) if (visible := visible_vars(claim)) else {},
         attempt=token.attempts + 1,
         # An undo that an abort interrupts is taken up on another visit, and must keep its key.
         idempotency_key=digest_of(f"undo {undoes}") if undoes else token.visit,
         undoes=undoes,
+        outcome_unknown=undone is not None and "unknown" in undone,
     )
 
 
-def run(claim: Claim, delegate: Delegate, step: Step[Any]) -> Report:
-    """Call the delegate, and return the vars that it has changed."""
+def run(claim: Claim, delegate: Delegate, step: Step[Any]) -> None:
     result = delegate.function(step)
     if result is not None and inspect.isawaitable(result):
         if step.record is not None and (deferred := step.record.get_deferred_fields()):
             # A coroutine could not load them when it reads them.
             step.record.refresh_from_db(fields=deferred)
         event_loops.run(result)
-    before = _visible_vars(claim)
-    if not before and not step.vars:
+
+
+def changed_vars(claim: Claim, values: dict[str, Any]) -> dict[str, Any]:
+    """Check and return the vars that differ from those that the call was given."""
+    before = visible_vars(claim)
+    if not before and not values:
         return {}
-    after = dict.fromkeys(before) | step.vars
+    after = dict.fromkeys(before) | values
     changed = {name: v for name, v in after.items() if name not in before or repr(v) != repr(before[name])}
-    return {"vars": variables.checked(claim.process, changed, held=claim.instance.vars, allowed=claim.call.produces)}
+    return variables.checked(claim.process, changed, held=claim.instance.vars, allowed=claim.call.produces)
 
 
-def _visible_vars(claim: Claim) -> dict[str, Any]:
-    held: dict[str, Any] = claim.instance.vars
-    uses, produces = claim.call.uses, claim.call.produces or ()
-    return held if uses is None else {name: value for name, value in held.items() if name in uses or name in produces}
+def visible_vars(claim: Claim) -> dict[str, Any]:
+    """An undo sees the vars that its call left, or the instance's if 0.1.0 listed the call."""
+    if (undone := claim.token.data.get("undoes")) and "vars" in undone:
+        return undone["vars"]
+    return variables.visible(claim.call, held) if (held := claim.instance.vars) else {}

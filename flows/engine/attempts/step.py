@@ -46,6 +46,8 @@ class Step(Generic[Record]):
     idempotency_key: str
     #: In an undo, the idempotency key of the call to undo.
     undoes: str | None = None
+    #: In an undo, that call may or may not have done its work.
+    outcome_unknown: bool = False
 
     def update(self, **values: Any) -> None:
         """Store these values, and no other change made to `record`. A status passes the lifecycle and the gates."""
@@ -124,6 +126,9 @@ def check_may_write_status(rows: Rows) -> None:
     if not is_exempt and stored is not None and cancelling.reason_to_abort(claim.process, rows, stored):
         raise claims.lost(claim)
     if not here.is_atomic and not claims.is_held(claim):
+        raise claims.lost(claim)
+    # An interrupted call keeps its claim, but the record's status is no longer the flow's to set.
+    if claim.call.failure.undo and claims.has_ended(claim):
         raise claims.lost(claim)
 
 

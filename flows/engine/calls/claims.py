@@ -56,6 +56,11 @@ def is_held(claim: Claim) -> bool:
     return Token.objects.filter(pk=claim.token.pk, claim=claim.token.claim).exists()
 
 
+def has_ended(claim: Claim) -> bool:
+    """Whether the claim's instance has ended by now."""
+    return ProcessInstance.objects.filter(pk=claim.instance.pk, ended_at__isnull=False).exists()
+
+
 def save_progress(claim: Claim, data: TokenData) -> bool:
     """Replace the token's `data`, so that a later attempt can go on from here. False if the claim is gone."""
     # A fan-out does this for every message, so it is spared the ORM.
@@ -85,4 +90,4 @@ def renew(claims: Collection[Claim]) -> None:
 
 
 def lost(claim: Claim) -> ClaimLost:
-    return ClaimLost(f"{claim.instance} no longer waits for this attempt at {claim.call.name}, so it was undone.")
+    return ClaimLost(f"{claim.instance} no longer waits for this attempt at {claim.call.name}, so it was rolled back.")

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from threading import get_ident
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from django.db.models import Model
 
@@ -23,6 +23,11 @@ class Abort(NamedTuple):
     reason: str
     #: Whether `abortOn`'s own step follows. After a delete it does not.
     runs_then: bool = False
+    #: For a cancel by hand: who did it, and whether the completed calls are undone.
+    actor: str = ""
+    undo: bool | None = None
+    #: After a delete, a snapshot of the record, for the undos.
+    last_values: dict[str, Any] | None = None
 
 
 @dataclass

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from django.db.models import Model
 
@@ -13,17 +14,19 @@ from flows.exceptions import DeleteRefused
 from flows.models import ProcessInstance
 from flows.models.definitions import graph_of
 from flows.models.instances import InstanceQuerySet
+from flows.records import snapshots
 from flows.records.events import RecordEvent, confirmed
+from flows.records.rows import Rows
 
 
 def instances_of(record_events: Sequence[RecordEvent]) -> InstanceQuerySet:
-    """The live instances over the rows of these events."""
+    """The unfinished instances over the rows of these events."""
     found, labels = ProcessInstance.objects.none(), {event.source.label for event in record_events}
     record_events = confirmed(record_events, labels)
     for label in labels:
         keys = [event.key for event in record_events if event.source.label == label]
         found |= ProcessInstance.objects.filter(record_model=label, record_key__in=keys)
-    return found.live()
+    return found.unfinished()
 
 
 def refusal(model: type[Model], instances: InstanceQuerySet) -> DeleteRefused | None:
@@ -36,7 +39,15 @@ def refusal(model: type[Model], instances: InstanceQuerySet) -> DeleteRefused | 
     return None
 
 
-def cancel(instances: InstanceQuerySet) -> None:
+def last_values(record_event: RecordEvent) -> dict[str, Any] | None:
+    """A snapshot of a row that is about to be deleted, if an undo may need it."""
+    digests = instances_of([record_event]).values_list("definition__digest", flat=True)
+    if any(graph_of(digest).has_undos for digest in digests) and (row := record_event.row(Rows())):
+        return snapshots.take(row)
+    return None
+
+
+def cancel(instances: InstanceQuerySet, snapshot: dict[str, Any] | None = None) -> None:
     """Cancel all but those that a delete has started, which have the record's last values and need no more."""
     ids = instances.exclude(memory__has_key="snapshot").values_list("pk", flat=True)
-    delivery.abort(dict.fromkeys(ids, Abort(cancelling.RECORD_DELETED)))
+    delivery.abort(dict.fromkeys(ids, Abort(cancelling.RECORD_DELETED, last_values=snapshot)))

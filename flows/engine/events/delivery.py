@@ -75,17 +75,28 @@ def deliver(deliveries: list[Delivery], rows: Rows) -> None:
 
 def abort(aborts: dict[int, Abort]) -> None:
     """Cancel these instances, by id. An atomic delegate's own instance is cancelled after its report instead."""
-    here = current_call.get()
-    if here and here.is_atomic and here.claim.instance.pk in aborts:
-        here.aborts.append((Uncommitted(), aborts.pop(here.claim.instance.pk)))
+    aborts = {pk: each for pk, each in aborts.items() if not put_off_own(pk, each)}
     if not aborts:
         return
     batch = Batch()
     for run in batch.lock(aborts.keys(), with_records=False):
-        (reason, runs_then), abort_on = aborts[run.instance.pk], run.process.abort_on
+        (reason, runs_then, actor, undo, last_values), abort_on = aborts[run.instance.pk], run.process.abort_on
         if run.instance.is_live:
-            cancelling.cancel(run, reason, then=abort_on.then if abort_on and runs_then else None)
+            then = abort_on.then if abort_on and runs_then else None
+            cancelling.cancel(run, reason, actor=actor, then=then, undo=undo)
+        if last_values and run.tokens:
+            cancelling.drop_setter(run)
+            run.remember({"snapshot": last_values})
     batch.save()
+
+
+def put_off_own(instance_id: int, wanted: Abort) -> bool:
+    """If this is the running atomic delegate's instance, leave its abort until after the report, and return True."""
+    here = current_call.get()
+    if here is None or not here.is_atomic or here.claim.instance.pk != instance_id:
+        return False
+    here.aborts.append((Uncommitted(), wanted))
+    return True
 
 
 def _abort_reason(delivery: Delivery, rows: Rows) -> Abort | None:

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from flows import state
 from flows.db.primary import nonce
+from flows.engine import undos
 from flows.engine.calls import breakers
 from flows.engine.calls.capacity import SUSPECTS, callee_of
 from flows.engine.calls.claims import Claim
@@ -13,7 +14,7 @@ from flows.engine.calls.retries import FailureKind
 from flows.engine.limits import rules
 from flows.engine.run import Run
 from flows.exceptions import MissingCode
-from flows.language.graph import Call, Compensate, DelegateCall, FieldValue, Limit
+from flows.language.graph import UNDO_STEP, Call, Compensate, DelegateCall, FieldValue, Limit
 from flows.models import Token
 from flows.state import TokenState
 
@@ -23,7 +24,7 @@ def begin(run: Run, token: Token, call: Call) -> None:
     batch = run.batch
     lacks = None if call.is_external else _lacks_room(run, token, call)
     may_claim = (batch.room > 0 and call.topic in batch.topics) if call.is_external else lacks is None
-    allowance = _allowance(run, call.limit) if call.limit else ""
+    allowance = _allowance(run, token, call.limit) if call.limit else ""
     if token.allowance != allowance or (allowance and batch.slots.is_held_back(allowance)):
         token.allowance = ""
     lacks_slot = token.allowance != allowance
@@ -56,12 +57,14 @@ def compensate(run: Run, token: Token, step: Compensate) -> None:
     """Begin the next undo call, or leave the step when there is none."""
     if has_undo_left(run, token):
         begin(run, token, undo_call(run, token))
+    elif step.name == UNDO_STEP:
+        run.drop(token)
     else:
         run.go_on(token, message="Nothing is left to undo.")
 
 
 def has_undo_left(run: Run, token: Token) -> bool:
-    return "undoes" in token.data or "undo" in run.memory
+    return "undoes" in token.data or bool(undos.left_for(run, token.step))
 
 
 def call_of(run: Run, token: Token) -> Call:
@@ -74,10 +77,7 @@ def call_of(run: Run, token: Token) -> Call:
 def undo_call(run: Run, token: Token) -> DelegateCall:
     """Return the undo call that the token is making, taking the latest completed call if it has none yet."""
     if "undoes" not in token.data:
-        # Taken off the list at once, so that two paths that compensate never undo the same call.
-        *earlier, latest = run.memory["undo"]
-        run.remember({"undo": earlier, "compensated": True})
-        token.keep({"undoes": latest})
+        undos.take_latest(run, token)
     name = token.data["undoes"]["step"]
     if defect := run.process.steps[name].defect:
         raise MissingCode(defect)
@@ -93,11 +93,12 @@ def undo_call(run: Run, token: Token) -> DelegateCall:
     )
 
 
-def _allowance(run: Run, limit: Limit) -> str:
+def _allowance(run: Run, token: Token, limit: Limit) -> str:
     if rules.named(limit.name) is None:
         raise MissingCode(f'There is no limit {limit.name!r} in FLOWS["LIMITS"].')
-    key = limit.key
-    value = run.read(key.path) if isinstance(key, FieldValue) else key and key.read(run.vars)
+    key, undone = limit.key, token.data.get("undoes")
+    held = undone.get("vars", {}) if undone else {}
+    value = run.read(key.path) if isinstance(key, FieldValue) else key and key.read({**run.vars, **held})
     return rules.allowance_of(limit.name, value)
 
 

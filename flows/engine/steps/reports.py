@@ -11,6 +11,7 @@ from django.db.models import Model
 from errorcodes import EngineError
 from flows import signals
 from flows.db import clock
+from flows.engine import undos
 from flows.engine.calls import failures, retries, timeouts
 from flows.engine.calls.retries import Failure, FailureKind, Next
 from flows.engine.run import Run
@@ -58,23 +59,27 @@ def read(run: Run, token: Token) -> None:
     _write_outcome(run, call, report)
     if not run.has(token):
         return
+    details = record_attempt(run, token)
     token.report = None
     if "lost" in token.data and report["duration"] is not None:
         # The call has returned, so it is not what killed a worker.
         token.forget("lost", "suspect")
-    details = record_attempt(run, token, report)
     if "failure" in report:
         _after_failure(run, token, call, report, details)
         return
     if "undoes" in token.data:
         run.note(Kind.SUCCEEDED, token.step, **details)
         run.arrive(token, token.step)
-    else:
-        run.go_on(token, Kind.SUCCEEDED, **details)
+        return
+    if call.failure.undo and report.get("outcome") != "skipped":
+        undos.add(run, undos.entry_for(run, token))
+    run.go_on(token, Kind.SUCCEEDED, **details)
 
 
-def record_attempt(run: Run, token: Token, report: Report) -> dict[str, Any]:
-    """Count the attempt, store its vars, remember its undo, and return the details for its history entry."""
+def record_attempt(run: Run, token: Token) -> dict[str, Any]:
+    """Count the attempt that the token reports, store its vars, and return the details for its history entry."""
+    report = token.report
+    assert report is not None
     failure, duration = report.get("failure"), report["duration"]
     run.batch.pending.count_attempt(
         run.instance.process, token.step, failure["code"] if failure else None, duration or 0
@@ -84,11 +89,10 @@ def record_attempt(run: Run, token: Token, report: Report) -> dict[str, Any]:
     message = failure["message"] if failure else report.get("note", "")
     if undone := token.data.get("undoes"):
         message = f"Undo of {undone['step']}: {message}" if message else f"Undid {undone['step']}."
-    step = run.step_of(token)
     if failure:
         details["code"] = failure["code"]
-    elif step.failure.undo and report.get("outcome") != "skipped":
-        run.remember({"undo": [*run.memory.get("undo", ()), {"step": step.name, "key": token.visit}]})
+    if report.get("unknown"):
+        undos.mark_unknown(run, token, report["left"])
     return details | {"message": message, "actor": report.get("worker", "")}
 
 
@@ -100,6 +104,7 @@ def lease_ended(run: Run, token: Token) -> None:
     worker's expired lock counts at once.
     """
     call = calls.call_of(run, token)
+    undos.mark_unknown(run, token, {})
     lost: EngineError
     if call.is_external:
         limit = call.failure.time_limit
@@ -144,6 +149,7 @@ def _after_failure(run: Run, token: Token, call: Call, report: Report, details: 
         if failure.kind != FailureKind.BUSINESS:
             run.log_incident(token, failure, routed=True)
             run.remember_failed(token)
+        undos.add_if_unknown(run, token)
         run.leave(token, verdict, Kind.FAILED, **details)
         return
     run.note(Kind.FAILED, token.step, **details)

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 from argparse import ArgumentParser, Namespace
 from dataclasses import dataclass
+from typing import Any
 
 from django.core.management.base import CommandError
-from django.db.models import Prefetch
+from django.db.models import Prefetch, QuerySet
 
 from flows.management import arguments, selection
 from flows.management.selection import Selection
 from flows.management.subcommands.base import Subcommand
 from flows.management.terminal import Column, Terminal, counted
 from flows.models import ProcessInstance, Token
-from flows.operations import actions
+from flows.operations import actions, undoable
 from flows.operations.base import Result
 
 _PREVIEWED = 10
@@ -69,19 +70,40 @@ class Action(Subcommand):
     def add_arguments(self, parser: ArgumentParser) -> None:
         add_arguments(parser)
 
+    def question_for(self, targets: QuerySet[Any], options: Namespace) -> str:
+        return self.question
+
+    def keywords(self, options: Namespace) -> dict[str, Any]:
+        return {"by": arguments.actor(options), "reason": options.reason}
+
     def run(self, options: Namespace, terminal: Terminal) -> None:
-        chosen = Selection.load(actions.instance_targets(self.action, selection.parsed(options)))
+        targets = actions.instance_targets(self.action, selection.parsed(options))
+        chosen = Selection.load(targets)
         if not chosen.targets:
             terminal.say("No instance matches.")
             return
         if options.interactive:
-            confirm(self.question, chosen, terminal)
+            confirm(self.question_for(targets, options), chosen, terminal)
         with terminal.progress(options.subcommand.title(), len(chosen.targets)) as advance:
-            result = self.action.run(
-                chosen.targets, by=arguments.actor(options), reason=options.reason, progress=advance
-            )
+            result = self.action.run(chosen.targets, progress=advance, **self.keywords(options))
         show_result(self.done, result, terminal)
         fail_if_all_refused(result)
+
+
+class Cancel(Action):
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        super().add_arguments(parser)
+        parser.add_argument("--undo", action="store_true", help="Also run the undo of each completed step.")
+
+    def question_for(self, targets: QuerySet[Any], options: Namespace) -> str:
+        if options.undo:
+            return "Cancel {}, and undo the completed steps?"
+        if left := undoable.left_done(targets):
+            return f"Without --undo, {counted(left.total(), 'completed step')} will stay done. {self.question}"
+        return self.question
+
+    def keywords(self, options: Namespace) -> dict[str, Any]:
+        return super().keywords(options) | {"undo": options.undo}
 
 
 ACTIONS = {
@@ -103,7 +125,7 @@ ACTIONS = {
         question="Send {} down the error route?",
         done="Queued on the error route",
     ),
-    "cancel": Action(
+    "cancel": Cancel(
         help="End instances, with their tasks, timers, retries and incidents.",
         action=actions.CANCEL,
         question="Cancel {}? This cannot be undone.",

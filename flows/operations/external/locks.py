@@ -15,7 +15,7 @@ from errorcodes import assign_codes
 from flows import conf, signals
 from flows.db import clock
 from flows.db.primary import atomic
-from flows.engine import interpreter
+from flows.engine import cancelling, interpreter
 from flows.engine.batch import Batch
 from flows.engine.events.dispatching import dispatch
 from flows.engine.limits.granting import grant
@@ -187,6 +187,9 @@ def _claim(run: Run, token: Token, worker: str, seconds: float) -> Task | None:
 
 
 def _offer_again(run: Run, task: Task) -> None:
+    if cancelling.is_interrupted(run, task.token):
+        cancelling.settle(run, task.token)
+        return
     run.set_state(task.token, TokenState.OFFERED, None)
     task.token.since = task.notes.offered
 

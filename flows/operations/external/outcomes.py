@@ -15,7 +15,7 @@ from flows.engine.calls import breakers, failures
 from flows.engine.calls.retries import Failure, FailureKind
 from flows.engine.run import Run
 from flows.engine.steps import reports
-from flows.exceptions import BusinessError, NotFound, WrongState
+from flows.exceptions import BusinessError, ClaimLost, NotFound, WrongState
 from flows.models import ProcessInstance
 from flows.models.history import Kind
 from flows.operations import interventions
@@ -120,13 +120,33 @@ def _set_retries(run: Run, task: Task, retries: int, actor: str) -> None:
 def _report(text_id: str, worker: str, values: Values, verdict: _Verdict, by: Any, *, one_step: bool = False) -> None:
     """Store the worker's answer as the token's report, and run the steps that follow in the same transaction."""
     task_id = TaskId.parse(text_id)
+    try:
+        _store(task_id, worker, values, verdict, by, one_step=one_step)
+    except ClaimLost:
+        _note_late(task_id, worker, by)
+        raise
+
+
+def _note_late(task_id: TaskId, worker: str, by: Any) -> None:
+    """Put the first answer to a task that an abort has withdrawn into the history."""
+    with batch_by(by) as batch:
+        for run in batch.lock([task_id.instance], with_records=False):
+            unanswered = dict(run.memory.get("unanswered", {}))
+            if step := unanswered.pop(task_id.visit, None):
+                run.remember({"unanswered": unanswered})
+                message = "Its worker answered after the instance had ended. The answer was refused."
+                run.note(Kind.NOTED, step, actor=worker, message=message)
+
+
+def _store(task_id: TaskId, worker: str, values: Values, verdict: _Verdict, by: Any, *, one_step: bool) -> None:
     with batch_by(by) as batch:
         run, task = tasks.held_by(batch, task_id, worker, with_record=True)
-        aborted = cancelling.abort_if_due(run)
+        cancelling.abort_if_due(run)
+        aborted = not run.has(task.token)
         if not aborted:
             token, before = task.token, dict(run.vars)
             produced = _produced(task, values)
-            failure = verdict(task, variables.secrets(run.process, before, produced))
+            failure = verdict(task, run.secrets + variables.secrets(run.process, produced))
             notes, breaker, duration = task.notes, task.call.failure.breaker, max(batch.now - token.since, 0)
             outcome: Report = (
                 reports.failed(failure, duration, is_probe=notes.is_probe) if failure else {"duration": duration}
@@ -156,6 +176,7 @@ def _restore(run: Run, before: Mapping[str, Any], names: frozenset[str]) -> None
     if names:
         kept = {name: value for name, value in run.vars.items() if name not in names}
         run.instance.vars = kept | {name: before[name] for name in names if name in before and name in run.vars}
+        run.erase_from_undos(names - before.keys())
 
 
 def _update_breaker(name: str, failure: Failure | None, instance: ProcessInstance, notes: tasks.Notes) -> None:

@@ -32,6 +32,7 @@ def register():
     flows.delegate(name="another")(call_then_write)
     flows.delegate(name="not_thread_safe", at_once=1)(call_then_write)
     flows.delegate(await_then_write)
+    flows.delegate(refund)
     flows.gate(Invoice, status="paid")(dies_once)
     flows.gate(Invoice, status="rejected")(dies_if_told)
 
@@ -70,6 +71,10 @@ async def await_then_write(step):
     await LedgerEntry.objects.acreate(name=f"{step.record.pk} {step.name}", key=step.idempotency_key)
     if step.record.reference == "fail":
         fail(step)
+
+
+def refund(step):
+    trace.note("refunds", record=step.record.pk, undoes=step.undoes, unknown=step.outcome_unknown)
 
 
 def die(step=None):
