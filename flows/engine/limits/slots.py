@@ -10,7 +10,7 @@ from collections.abc import Collection
 from functools import cached_property
 from typing import Any
 
-from flows.db import bulk, limit_queries
+from flows.db import bulk, clock, limit_queries
 from flows.engine.calls.claims import Claim
 from flows.engine.calls.retries import LONGEST_SNOOZE, Failure
 from flows.engine.limits import rules
@@ -60,7 +60,8 @@ class Slots:
     def write(self, writes: bulk.Writes, claims: Collection[Claim], dropped: Collection[int]) -> None:
         """Call it before the tokens are written."""
         usage = [_usage(Usage.Kind.HOLD, allowance, until) for allowance, until in self._holds.items()]
-        usage += [usage_of(c, self._now) for c in claims if c.token.allowance and rules.per(c.token.allowance)]
+        # Not the batch's own time, since no call can begin before it has ended.
+        usage += [usage_of(c, clock.now()) for c in claims if c.token.allowance and rules.per(c.token.allowance)]
         changed, ends = set(self.awaited), {}
         for token, was in self._loaded:
             allowance, is_dropped = was["allowance"], token.pk in dropped
