@@ -37,6 +37,8 @@ class _Merge:
     untouched: list[str] = field(default_factory=list)
     #: Those among them whose stored value has changed since.
     outdated: list[str] = field(default_factory=list)
+    #: The fields that the person changed.
+    edited: list[str] = field(default_factory=list)
     #: By field, the message for a conflict.
     conflicts: dict[str, str] = field(default_factory=dict)
 
@@ -57,7 +59,7 @@ class MergingForm(_Base):
             html, self._flows_carrier = as_widget(*args, **kwargs), self._flows_carrier or name
             if self._flows_carrier != name:
                 return html
-            return html + forms.HiddenInput().render(self.add_prefix(_INPUT), urlencode(self._flows_stored))
+            return html + forms.HiddenInput().render(self.add_prefix(_INPUT), urlencode(self._flows_shown()))
 
         # Django's own hidden copy of the first value would go on being posted after a merge had replaced that value.
         bound.as_widget, bound.field.show_hidden_initial = with_hidden_input, False
@@ -92,6 +94,17 @@ class MergingForm(_Base):
         """The fingerprints of the record's values. They are first taken before validation changes the record."""
         return {name: self._flows_fingerprint(self.instance, name) for name in self.fields if self._flows_column(name)}
 
+    def _flows_shown(self) -> dict[str, str]:
+        """The fingerprints for the page. If a form is shown again after it was saved, its edits are what is stored."""
+        edited, record = self._flows_merge.edited, self.instance
+        latest = rows_of(type(record)).filter(pk=record.pk).first() if edited and not self.errors else None
+        if latest is None:
+            return self._flows_stored
+        now = {name: self._flows_fingerprint(latest, name) for name in edited}
+        return self._flows_stored | {
+            name: now[name] for name in now if now[name] == self._flows_fingerprint(record, name)
+        }
+
     @cached_property
     def _flows_merge(self) -> _Merge:
         merge, edits = _Merge(), dict[str, str | None]()
@@ -110,7 +123,7 @@ class MergingForm(_Base):
             merge.untouched.append(name)
             if stored[name] != seen[name]:
                 merge.outdated.append(name)
-        latest = _locked(self.instance) if edits else self.instance
+        merge.edited, latest = list(edits), _locked(self.instance) if edits else self.instance
         for name, entered in edits.items():
             if (now := self._flows_fingerprint(latest, name)) not in (seen[name], entered):
                 merge.conflicts[name] = self._flows_conflict(latest, name)

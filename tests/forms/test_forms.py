@@ -177,3 +177,21 @@ def test_in_a_transaction_the_record_is_held_from_the_check_to_the_save(invoice)
         assert submit(form, invoice, form(instance=invoice), note="mine").is_valid()
         with pytest.raises(OperationalError):
             elsewhere(take)
+
+
+@pytest.mark.parametrize("typed", ["first", "third"])
+def test_a_form_that_is_shown_again_after_its_save_takes_the_next_edit(invoice, typed):
+    Invoice.objects.update(note="first")
+    form = form_for(fields=["note"])
+    saved = submit(form, invoice, form(instance=fresh(invoice)), note="second")
+    saved.save()
+    submit(form, invoice, saved, note=typed).save()
+    assert fresh(invoice).note == typed
+
+
+def test_a_valid_form_that_is_shown_again_unsaved_keeps_its_edit(invoice):
+    form = form_for(fields=["note"])
+    preview = submit(form, invoice, form(instance=fresh(invoice)), note="mine")
+    assert preview.is_valid()
+    submit(form, invoice, preview).save()
+    assert fresh(invoice).note == "mine"
