@@ -45,9 +45,13 @@ def _refresh(refresh: Callable[..., Any], row: Model, /, *args: Any, **kwargs: A
     model = type(row)
     # An override may load more of these than it was asked for.
     deferred = [name for name in tracking.columns(model) if name not in row.__dict__]
+    options = dict(zip(("using", "fields", "from_queryset"), args, strict=False)) | kwargs
+    names, held = tracking.attnames(model, options.get("fields")), row.__dict__
+    # An edit outlives the refresh if the queryset defers its column.
+    edits = {} if options.get("from_queryset") is None else {name: held[name] for name in tracking.changed(row, names)}
     result = refresh(row, *args, **kwargs)
-    fields = args[1] if len(args) > 1 else kwargs.get("fields")
-    tracking.remember(row, [*tracking.attnames(model, fields), *deferred])
+    loaded_again = [name for name in names if name not in edits or held.get(name) is not edits[name]]
+    tracking.remember(row, [*loaded_again, *deferred])
     return result
 
 

@@ -25,6 +25,7 @@ def catch_up(row: Model, stored: Mapping[str, Any]) -> None:
     """Take over the stored values that differ from those that the copy remembers, but keep its holder's changes."""
     known, fields, held = tracking.remembered(row), tracking.columns(type(row)), row.__dict__
     newer = [name for name in stored if name in known and differ(fields[name], known[name], stored[name])]
+    newer = [name for name in newer if not _awaits_key(row, fields[name])]
     edits = {name: held[name] for name in tracking.changed(row, fields)} if newer else {}
     if not (values := {name: stored[name] for name in newer if name in held and name not in edits}):
         return
@@ -57,6 +58,12 @@ def take_over(row: Model, source: Model, written: Collection[str], *, is_tracked
             tracking.put(row, name, stored[name])
         tracking.remember_written(row, [*written, *stamped])
     tracking.forget_generated(row)
+
+
+def _awaits_key(row: Model, field: Any) -> bool:
+    """Whether the foreign key was given a row that had no key yet. Django fills the column in as it saves."""
+    is_empty = field.is_relation and row.__dict__.get(field.attname) is None
+    return bool(is_empty and field.get_cached_value(row, None) is not None)
 
 
 def _refresh(row: Model, values: Mapping[str, Any]) -> None:

@@ -10,7 +10,7 @@ from django.db import IntegrityError, connection, models, transaction
 from django.db.models.signals import pre_save
 
 from tests.records.support import SluggedDocument
-from tests.shop.models import CreditNote, Document, Invoice
+from tests.shop.models import CreditNote, Document, Invoice, Order
 from tests.support import fresh
 
 pytestmark = pytest.mark.django_db
@@ -126,3 +126,20 @@ def test_an_edit_outlives_any_kind_of_rollback(invoice, how):
     assert fresh(invoice).note == ""
     invoice.save()
     assert (fresh(invoice).number, fresh(invoice).note) == ("kept or not", "mine")
+
+
+def test_an_edit_that_a_refresh_passed_over_is_saved(invoice):
+    invoice.note, invoice.reference = "mine", "dropped"
+    invoice.refresh_from_db(from_queryset=Invoice.objects.defer("note"))
+    Invoice.objects.update(reference="theirs")
+    invoice.save()
+    assert Invoice.objects.values_list("note", "reference").get() == ("mine", "theirs")
+
+
+def test_a_related_row_that_had_no_key_when_it_was_assigned_is_an_edit(invoice, connect):
+    connect(lambda row: None, signal=pre_save)
+    invoice.order = mine = Order()
+    mine.save()
+    Invoice.objects.update(order=Order.objects.create())
+    invoice.save()
+    assert fresh(invoice).order == mine
