@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from django.db.models import ExpressionWrapper, Field, FileField, Model
@@ -13,6 +14,7 @@ from flows.db.primary import alias, atomic, rows_of
 from flows.records import events, observers, saving, statuses, tracking
 from flows.records.events import RecordEvent
 from flows.records.rows import Changes, Rows
+from flows.records.values import differ
 from flows.registry import Registration, is_protected, registry
 
 
@@ -57,14 +59,14 @@ def write(
             statuses.check(rows, moves, changes)
             rows.has_saved = True
             saving.save(flow_write, changes, mover.registration if mover else None)
-        stored = tracking.remembered(own)
+        stored, earlier = tracking.remembered(own), dict(row.__dict__)
         rows.take(row, stored)
         # The model's code may have written other rows, or stored an expression whose result is not known here.
         is_unsure = any(name in own.__dict__ and name not in stored for name in tracking.columns(type(own)))
         if flow_write.statements or is_unsure:
             rows.outdate(lambda model: is_unsure or statements.may_write(flow_write.statements, model))
             rows.catch_up(row)
-        raised = flow_write.events
+        raised = [_with_derived(event, row, earlier) for event in flow_write.events]
     else:
         # After a save(), a write that failed at the end of the batch would take that save with it.
         with savepoint() if rows.has_saved else nullcontext():
@@ -102,6 +104,23 @@ def evaluated(row: Model, values: Changes) -> Changes:
         expressions = (ExpressionWrapper(value, output_field=field) for field, value in computed.items())
         changes.update(zip(computed, rows_of(type(row)).values_list(*expressions).get(pk=row.pk), strict=True))
     return changes
+
+
+def _with_derived(event: RecordEvent, row: Model, earlier: Mapping[str, Any]) -> RecordEvent:
+    """Add to the write's own event what the model's code has derived, perhaps after the save that raised it."""
+    if events.WRITTEN not in event.kinds:
+        return event
+    # Each later change of status has an event of its own.
+    fields, skipped = tracking.columns(type(row)), statuses.columns_of(type(row))
+    derived = {
+        name: value
+        for name, value in row.__dict__.items()
+        if name in fields
+        and name not in skipped
+        and (name not in earlier or differ(fields[name], value, earlier[name]))
+    }
+    kinds = event.kinds | events.written(fields[name] for name in derived if name in earlier)
+    return replace(event, kinds=kinds, values={**event.values, **derived})
 
 
 def _mover(row: Model, moves: list[statuses.Move]) -> statuses.Move | None:

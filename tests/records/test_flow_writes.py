@@ -302,3 +302,17 @@ def test_two_registrations_of_one_table_add_up_or_fail_the_check():
     flows.register(SluggedDocument, status="slug")
     (error,) = (error for error in checks.run_checks(tags=["flows_setup"]) if error.id == "flows.E019")
     assert "differ in status=" in error.msg
+
+
+@pytest.mark.parametrize("by_update", [False, True])
+def test_a_wait_hears_what_a_receiver_derives_after_a_flows_write(invoice, connect, by_update):
+    def fill_in(row):
+        if not row.reference:
+            row.reference = "R-1"
+            Invoice.objects.update(reference="R-1") if by_update else row.save()
+
+    wait = "w wait: onUpdate: Invoice, when: \"reference == 'R-1'\""
+    other = run(invoice, wait, name="Other")
+    connect(fill_in)
+    own = run(invoice, "issue: setField: status, value: issued", wait)
+    assert (own.state, fresh(other).state) == ("completed", "completed")
