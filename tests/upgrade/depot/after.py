@@ -276,7 +276,8 @@ class TestUnderACluster:
 
     def test_fan_out_goes_on_from_its_last_row(self):
         flow = Flow("fan-out")
-        flow.reaches("completed", "tell noted, tell succeeded 1", "c@example.com, d@example.com")
+        flow.reaches("completed", "tell noted, tell noted, tell succeeded 1", "c@example.com, d@example.com")
+        assert flow.history[1]["message"] == "Mailed c@example.com, d@example.com."
         assert sorted(flow.history[-1]["message"].split(", ")) == ["0 failed", "0 skipped", "4 sent"]
         assert list(Contact.objects.values_list("delivery", flat=True)) == ["sent"] * 4
 

@@ -31,5 +31,5 @@ def received(parcel=None):
 class MailBackend(BaseEmailBackend):
     def send_messages(self, messages):
         for message in messages:
-            receive(message.subject, message.to[0], key=message.extra_headers["Message-ID"])
+            receive(message.subject, message.to[0], key=message.message()["Message-ID"])
         return len(messages)
