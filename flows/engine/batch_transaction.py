@@ -33,6 +33,8 @@ def transaction(
                 # Giving up on a lock now would run the models' code a second time.
                 transactions.wait_for_locks(_LOCK_WAIT_AFTER_A_SAVE)
             dispatch(batch.save())
+            if batch.rows.has_saved:
+                savepoints.confine_commit_callbacks()
     except BaseException as error:
         if isinstance(error, Exception | timeouts.Interrupted) or timeouts.current_watch() is None:
             raise

@@ -56,7 +56,7 @@ def test_run_on_commit_is_empty_until_a_callback_waits():
     """flows/engine/attempts/attempt.py"""
     assert not connection.run_on_commit
     transaction.on_commit(print)
-    assert connection.run_on_commit.pop()
+    assert connection.run_on_commit.pop()[1:] == (print, False)
 
 
 @commits

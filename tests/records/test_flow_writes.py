@@ -316,3 +316,20 @@ def test_a_wait_hears_what_a_receiver_derives_after_a_flows_write(invoice, conne
     connect(fill_in)
     own = run(invoice, "issue: setField: status, value: issued", wait)
     assert (own.state, fresh(other).state) == ("completed", "completed")
+
+
+@pytest.mark.django_db(transaction=True)
+def test_a_commit_callback_that_raises_is_logged_and_drops_no_other(connect, caplog):
+    invoices, told = Invoice.objects.bulk_create(Invoice() for _ in range(3)), []
+
+    def tell(key):
+        told.append(key)
+        raise ConnectionError("The broker is down.")
+
+    connect(lambda row: transaction.on_commit(lambda: tell(row.pk)))
+    publish("issue: setField: status, value: issued")
+    flows.start_many("Flow", Invoice.objects.all())
+    advance()
+    assert sorted(told) == [invoice.pk for invoice in invoices]
+    assert caplog.text.count("ConnectionError: The broker is down.") == 3
+    assert not ProcessInstance.objects.live().exists()
