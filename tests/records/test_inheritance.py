@@ -69,11 +69,12 @@ def test_a_child_made_for_an_existing_row_is_new_only_as_a_child(invoice):
 
 
 def test_processes_over_a_parent_and_its_child_see_each_others_writes_in_one_batch():
+    # In a first batch, processes take their turns by name.
     note = CreditNote.objects.create()
     publish(ISSUES[0], name="Parent")
     decide = 'a decision: if: "status == issued", then: b, else: end'
-    publish(decide, "b: setField: reason, value: seen", name="Child", head="record: CreditNote")
+    publish(decide, "b: setField: reason, value: seen", name="Reader", head="record: CreditNote")
     flows.start("Parent", note)
-    flows.start("Child", note)
+    flows.start("Reader", note)
     advance()
     assert fresh(note).reason == "seen"
