@@ -41,6 +41,8 @@ class TokenState(TextChoices):
     #: It waits for a slot in its `allowance`.
     LIMITED = "limited", _("waiting for a limit")
     PAUSED = "paused", _("paused")
+    #: Under `oneAtATime`, an earlier instance has yet to end.
+    BEHIND = "behind", _("waiting its turn")
     #: It has an open incident.
     STALLED = "stalled", _("stalled")
 
@@ -49,7 +51,7 @@ _S = TokenState
 
 #: Where a token may go from each state. It may also stay in its state, and be removed in any.
 TRANSITIONS: Mapping[str, frozenset[TokenState]] = {
-    _S.READY: frozenset({_S.RUNNING, _S.WAITING, _S.OFFERED, _S.HELD, _S.LIMITED, _S.PAUSED, _S.STALLED}),
+    _S.READY: frozenset({_S.RUNNING, _S.WAITING, _S.OFFERED, _S.HELD, _S.LIMITED, _S.PAUSED, _S.BEHIND, _S.STALLED}),
     _S.RUNNING: frozenset({_S.REPORTED, _S.READY, _S.OFFERED, _S.STALLED}),
     _S.REPORTED: frozenset({_S.READY, _S.RETRYING, _S.STALLED}),
     _S.RETRYING: frozenset({_S.READY, _S.STALLED}),
@@ -58,6 +60,7 @@ TRANSITIONS: Mapping[str, frozenset[TokenState]] = {
     _S.HELD: frozenset({_S.READY, _S.STALLED}),
     _S.LIMITED: frozenset({_S.READY, _S.STALLED}),
     _S.PAUSED: frozenset({_S.READY, _S.STALLED}),
+    _S.BEHIND: frozenset({_S.READY, _S.STALLED}),
     _S.STALLED: frozenset({_S.READY, _S.REPORTED, _S.WAITING}),
 }
 #: An attempt is in progress from its claim until a batch has read its report.
@@ -354,5 +357,8 @@ class InstanceMemory(TypedDict, total=False):
     failed: list[FailedStep]
     #: The secrets that have been erased.
     erased: list[str]
+    #: Under `oneAtATime`, its `Ticket.line`, and while it has a ticket, whether its turn has come.
+    line: str
+    turn: Literal["awaited", "begun"] | None
     #: In an `onDelete` process, and for the undos that follow a delete, the deleted record's last values.
     snapshot: dict[str, Any]

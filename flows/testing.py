@@ -16,7 +16,7 @@ from django.test import TestCase
 
 from flows.db import claim_queries, clock
 from flows.db.primary import alias, connection
-from flows.engine import isolation
+from flows.engine import isolation, lines
 from flows.engine.advance import advance as advance_batch
 from flows.engine.attempts import attempt as attempts
 from flows.engine.calls import breakers
@@ -32,6 +32,7 @@ from flows.models import (
     ProcessDefinition,
     ProcessInstance,
     Recount,
+    Ticket,
     Token,
     Usage,
     UserTask,
@@ -48,6 +49,7 @@ _UNIX_TIMES = {
     Breaker: ("opened", "probe_due"),
     Usage: ("until",),
     Recount: ("due",),
+    Ticket: ("served",),
     Message: ("sent", "due", "taken"),
 }
 
@@ -61,6 +63,8 @@ def advance(delta: timedelta = timedelta(0)) -> None:
         raise ValueError(f"Time can only be skipped forward, not by {delta}.")
     seconds, skipped = delta.total_seconds(), 0.0
     with wakeups.muted(), clock.skipping() as skip:
+        # Inside a TestCase, a turn that the test itself has ended is passed on by no commit.
+        lines.tend()
         granting.tend()
         _run_due()
         while skipped < seconds:

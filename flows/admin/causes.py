@@ -61,6 +61,8 @@ def trouble_of(token: Token, listing: lists.Listing) -> str:
         return _("Someone keeps its record locked.") if token.blocked_since else _("No worker has taken it.")
     if listing is lists.HELD and token.state == Token.State.LIMITED:
         return _("Waiting for the limit “%s”.") % limit_of(token.allowance)
+    if listing is lists.HELD and token.state == Token.State.BEHIND:
+        return _("Waiting for an earlier instance.")
     if listing is lists.HELD:
         return _("Paused.") if token.state == Token.State.PAUSED else _("The breaker “%s” is open.") % token.breaker
     return token.message
@@ -101,7 +103,8 @@ def _of_tokens(selection: Selection, limit: int) -> list[Cause]:
             since=clock.moment(group["first"]),
             selection=selection,
             filters={name: group[column] for name, column in keys.items()},
-            is_held=examples[group["newest"]].state in (Token.State.HELD, Token.State.LIMITED, Token.State.PAUSED),
+            is_held=examples[group["newest"]].state
+            in (Token.State.HELD, Token.State.LIMITED, Token.State.PAUSED, Token.State.BEHIND),
         )
         for group in largest
         if group["newest"] in examples

@@ -68,11 +68,16 @@ ROUTED = Listing(
 HELD = Listing(
     key="held",
     title=_("Held"),
-    about=_("These wait for a breaker to close, a pause to be lifted or room in a limit, and spend no attempts."),
+    about=_("These wait for a breaker, a pause, a limit or an earlier instance, and spend no attempts."),
     empty=_("Nothing is held."),
     rows=lambda where: selection.tokens(
         where,
-        Token.objects.filter(Q(state=Token.State.HELD) | Q(state=Token.State.PAUSED) | Q(state=Token.State.LIMITED)),
+        Token.objects.filter(
+            Q(state=Token.State.HELD)
+            | Q(state=Token.State.PAUSED)
+            | Q(state=Token.State.BEHIND)
+            | Q(state=Token.State.LIMITED)
+        ),
     ),
     actions=actions.for_state(Token.State.HELD),
     tone="held",

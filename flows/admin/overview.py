@@ -10,7 +10,7 @@ from django.utils.translation import gettext as _
 
 import errorcodes
 from flows import conf
-from flows.admin import causes, lists, trouble
+from flows.admin import causes, lists, trouble, turns
 from flows.admin.base import VIEW_ANY, Viewer
 from flows.admin.selection import Selection
 from flows.admin.wording import span
@@ -19,6 +19,7 @@ from flows.models import Breaker, Pause, ProcessDefinition
 from flows.models.instances import Activity
 from flows.operations import health, messages, overview
 from flows.operations.permissions import VIEW_INCIDENTS, VIEW_INSTANCES, VIEW_MESSAGES
+from flows.operations.turns import backlogs
 
 _HOURS = 24
 _CHART_HEIGHT = 30
@@ -35,12 +36,13 @@ def page(viewer: Viewer) -> HttpResponse:
 
 def figures(viewer: Viewer) -> dict[str, Any]:
     counts, failures, pauses = overview.activity_counts(), overview.failures_by_hour(_HOURS), list(Pause.objects.all())
-    state = health.health()
+    state, waiting = health.health(), backlogs()
     processes = [
         {
             "definition": definition,
             "paused": [pause.step for pause in pauses if pause.process == definition.name],
             "counts": [_cell(viewer, definition.name, column, counts[definition.name][column]) for column in _COLUMNS],
+            "backlog": turns.of_backlog(waiting[definition.name]),
             "failures": sum(failures[definition.name]),
             "bars": _bars(failures[definition.name]),
         }

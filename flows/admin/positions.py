@@ -10,14 +10,16 @@ from typing import Any
 from django.db.models.fields.json import KT
 from django.utils.translation import gettext as _
 
-from flows.admin import actions, causes, limits, lists
+from flows.admin import actions, causes, limits, lists, turns
 from flows.admin.base import Viewer
 from flows.language.graph import ConditionWait, EventWait, MessageWait, Node, TimedWait
 from flows.models import Incident, ProcessInstance, Token, UserTask
 from flows.operations.actions import RERUN, for_path
 from flows.operations.limits import places
 from flows.operations.selection import Filter
-from flows.state import TokenState
+from flows.operations.turns import backlogs
+from flows.operations.turns import places as places_in_lines
+from flows.state import TokenState, process_of
 
 #: The colour of each token state, as a CSS class name.
 TONES: dict[str, str] = {
@@ -30,6 +32,7 @@ TONES: dict[str, str] = {
     TokenState.HELD: "held",
     TokenState.LIMITED: "held",
     TokenState.PAUSED: "held",
+    TokenState.BEHIND: "held",
     TokenState.STALLED: "stalled",
 }
 
@@ -41,6 +44,8 @@ class Position:
     note: str = ""
     incident_id: int | None = None
     task: UserTask | None = None
+    #: Under `oneAtATime`, the instance that it waits for.
+    behind: ProcessInstance | None = None
     buttons: list[dict[str, Any]] = field(default_factory=list)
 
 
@@ -68,6 +73,7 @@ def of(viewer: Viewer, instances: Sequence[ProcessInstance]) -> dict[int, list[P
         if place := in_line.get(token.pk):
             position.note = limits.explain(place)
         found[token.instance_id].append(position)
+    _explain_turns([position for positions in found.values() for position in positions])
     return found
 
 
@@ -94,6 +100,16 @@ def _explain(viewer: Viewer, position: Position, step: Node | None, late: lists.
         position.buttons = actions.buttons(viewer, lists.RETRYING, token.pk, applicable)
     elif home:
         position.buttons = actions.buttons(viewer, home, token.pk, applicable)
+
+
+def _explain_turns(positions: list[Position]) -> None:
+    tokens = [position.token for position in positions]
+    in_lines, queues = places_in_lines(tokens), backlogs() if any(token.queue for token in tokens) else {}
+    for position in positions:
+        if place := in_lines.get(position.token.instance_id):
+            position.note, position.behind = turns.of_place(place), place.first
+        elif not position.note and (backlog := queues.get(process_of(position.token.queue))):
+            position.note = turns.of_queue(backlog)
 
 
 def _awaited(position: Position, step: Node | None) -> str:

@@ -20,8 +20,15 @@ from flows.api.views import FlowView, operation
 from flows.exceptions import InvalidInput
 from flows.models import HistoryEntry, ProcessDefinition, ProcessInstance, Token
 from flows.models.instances import Activity, State
-from flows.operations import definitions, limits, records, selection, starting
+from flows.operations import definitions, limits, records, selection, starting, turns
 from flows.operations.permissions import START, VIEW_INSTANCES
+
+
+class BehindSerializer(fields.Output):
+    instance = serializers.IntegerField(source="first.pk", help_text="The one whose turn it is.")
+    activity = fields.one_of("FirstActivity", Activity.values, source="first.activity")
+    ahead = serializers.IntegerField(help_text="How many instances go first.")
+    wait_seconds = serializers.FloatField(source="wait", allow_null=True, help_text="An estimate, by the last turn.")
 
 
 class CurrentStepSerializer(fields.Output):
@@ -43,10 +50,7 @@ class CurrentStepSerializer(fields.Output):
 
     @cached_property
     def _places(self) -> dict[int, limits.Place]:
-        """For the whole page at once, which reads each line only once."""
-        shown: Any = self.root.instance
-        page: Any = [shown] if isinstance(shown, ProcessInstance) else shown
-        return limits.places(token for instance in page for token in instance.tokens.all())
+        return limits.places(_shown_tokens(self.root))
 
     def to_representation(self, instance: Token) -> dict[str, Any]:
         shown: dict[str, Any] = super().to_representation(instance)
@@ -67,9 +71,19 @@ class InstanceSummarySerializer(fields.Output):
     record = RecordField(source="*", allow_null=True)
     business_key = serializers.SerializerMethodField(help_text="Null if you may not view the record's model.")
     priority = serializers.IntegerField(help_text="Higher goes first.")
+    behind = serializers.SerializerMethodField(help_text="Set while it waits its turn under `oneAtATime`.")
     steps = CurrentStepSerializer(source="tokens", many=True, help_text="Where each path is now.")
     started_at = fields.Moment()
     ended_at = fields.Moment(allow_null=True)
+
+    @extend_schema_field(BehindSerializer(allow_null=True))
+    def get_behind(self, instance: ProcessInstance) -> Any:
+        place = self._places.get(instance.pk)
+        return place and BehindSerializer(place).data
+
+    @cached_property
+    def _places(self) -> dict[int, turns.Place]:
+        return turns.places(_shown_tokens(self.root))
 
     def get_business_key(self, instance: ProcessInstance) -> str | None:
         return instance.business_key if self.context["records"].allows(instance) else None
@@ -149,6 +163,12 @@ class History(FlowView):
         """What has happened to an instance, oldest first."""
         instance = self.find(ProcessInstance.objects.defer("vars", "memory"), id)
         return self.show_page(HistoryEntrySerializer, instance.history.all(), "id")
+
+
+def _shown_tokens(root: Any) -> list[Token]:
+    """The tokens of the whole page, so that each line that they wait in is read only once."""
+    page: Any = [root.instance] if isinstance(root.instance, ProcessInstance) else root.instance
+    return [token for instance in page for token in instance.tokens.all()]
 
 
 def _with_steps(rows: QuerySet[ProcessInstance]) -> QuerySet[ProcessInstance]:

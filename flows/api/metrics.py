@@ -17,7 +17,7 @@ from flows.language.graph import Event
 from flows.models import AttemptStatistic, Incident, Listener, Pause, Token
 from flows.models.history import DURATION_BUCKETS
 from flows.models.instances import Activity
-from flows.operations import limits, messages
+from flows.operations import limits, messages, turns
 from flows.operations.controls import breaker_statuses
 from flows.operations.health import health
 
@@ -31,7 +31,15 @@ class _Scrape:
     counts: Counts
 
     def collect(self) -> Iterable[Metric]:
-        return [*_attempts(), *_processes(self.counts), *_workers(), *_holds(), *_limits(), *_messages()]
+        return [
+            *_attempts(),
+            *_processes(self.counts),
+            *_turns(self.counts),
+            *_workers(),
+            *_holds(),
+            *_limits(),
+            *_messages(),
+        ]
 
 
 def exposition(counts: Counts) -> bytes:
@@ -68,6 +76,17 @@ def _processes(counts: Counts) -> Iterator[Metric]:
     yield _gauge("flows_instances", "Stored instances.", ["process", "activity"], instances)
     incidents = dict(Incident.objects.open().values_list("process").annotate(total=Count("*")))
     yield _gauge("flows_open_incidents", "Open incidents.", ["process"], {(n,): incidents.get(n, 0) for n in counts})
+
+
+def _turns(counts: Counts) -> Iterator[Metric]:
+    backlogs = turns.backlogs()
+    for name, about, figure in [
+        ("queued", "Steps that wait for a thread.", "queued"),
+        ("queued_seconds", "About how long those will take, or 0 if that is unknown.", "wait"),
+        ("behind", "Steps that wait for an earlier instance.", "behind"),
+        ("stalled_lines", "Lines of oneAtATime whose turn is with a stalled instance.", "stalled_lines"),
+    ]:
+        yield _gauge(f"flows_{name}", about, ["process"], {(n,): getattr(backlogs[n], figure) or 0 for n in counts})
 
 
 def _workers() -> Iterator[Metric]:

@@ -16,7 +16,7 @@ from rest_framework.response import Response
 from flows.api import fields
 from flows.api.views import FlowView, operation
 from flows.models import ProcessDefinition
-from flows.operations import overview
+from flows.operations import overview, turns
 from flows.operations.health import health
 from flows.operations.permissions import MONITOR, VIEW_INSTANCES
 
@@ -45,6 +45,12 @@ class ProcessCountsSerializer(fields.Output):
     stalled = serializers.IntegerField(source="counts.stalled")
     completed = serializers.IntegerField(source="counts.completed")
     cancelled = serializers.IntegerField(source="counts.cancelled")
+    queued = serializers.IntegerField(source="backlog.queued", help_text="Steps that wait for a thread.")
+    queued_seconds = serializers.FloatField(
+        source="backlog.wait", allow_null=True, help_text="Those, at the recent pace."
+    )
+    behind = serializers.IntegerField(source="backlog.behind", help_text="Steps that wait for an earlier instance.")
+    stalled_lines = serializers.IntegerField(source="backlog.stalled_lines", help_text="Lines whose first is stalled.")
     failures_by_hour = serializers.ListField(
         child=serializers.IntegerField(), help_text="Failed attempts in each of the last 24 hours, this one last."
     )
@@ -73,9 +79,9 @@ class Overview(FlowView):
     @operation("monitoring_overview", needs=WATCHERS, returns=fields.results(ProcessCountsSerializer))
     def get(self, request: Request) -> Response:
         """For each process, its instances by activity and its recent failures."""
-        failures = overview.failures_by_hour()
+        failures, backlogs = overview.failures_by_hour(), turns.backlogs()
         rows = [
-            {"process": name, "counts": counts, "failures_by_hour": failures[name]}
+            {"process": name, "counts": counts, "backlog": backlogs[name], "failures_by_hour": failures[name]}
             for name, counts in counts_by_process().items()
         ]
         return self.show_all(ProcessCountsSerializer, rows)

@@ -106,6 +106,9 @@ class Batch(BatchContext):
         for pk, run in self.runs.items():
             if run.batch is not self:
                 continue
+            if not run.tokens and "turn" in run.memory:
+                run.remember({"turn": None})
+                self.lines.leaving.append(pk)
             run.derive_state()
             if run.contents_changed:
                 with_new_contents.append(run.instance)
@@ -129,6 +132,8 @@ class Batch(BatchContext):
         writes.update(ProcessInstance, _CONTENT_COLUMNS, with_new_contents)
         self.inbox.write(writes)
         self.pending.write(writes)
+        if "lines" in vars(self):
+            self.lines.write()
         if "admission" in vars(self):
             self.admission.save()
         if not self.in_worker:

@@ -12,6 +12,7 @@ from flows.engine.calls.capacity import Capacity
 from flows.engine.calls.claims import Claim
 from flows.engine.inbox import Inbox
 from flows.engine.limits.slots import Slots
+from flows.engine.lines import Lines
 from flows.engine.pending import PendingWrites
 from flows.engine.settings import Settings
 from flows.records.events import RecordEvent
@@ -58,3 +59,7 @@ class BatchContext:
     @cached_property
     def slots(self) -> Slots:
         return Slots(self.now)
+
+    @cached_property
+    def lines(self) -> Lines:
+        return Lines(self.now)

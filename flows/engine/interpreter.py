@@ -100,7 +100,7 @@ def _take_step(run: Run, token: Token) -> None:
     if token.state == TokenState.RUNNING:
         reports.lease_ended(run, token)
         return
-    if token.state in (TokenState.RETRYING, TokenState.HELD, TokenState.LIMITED):
+    if token.state in (TokenState.RETRYING, TokenState.HELD, TokenState.LIMITED, TokenState.BEHIND):
         run.set_state(token, TokenState.READY, token.due)
     step = run.step_of(token)
     if token.state != TokenState.WAITING:
@@ -109,9 +109,25 @@ def _take_step(run: Run, token: Token) -> None:
             raise StepLimitExceeded(
                 f"The path has taken {taken} steps without waiting for anything. Does it loop for ever?"
             )
-        if _park_if_paused(run, token, step):
+        if ("line" in run.memory and _park_if_behind(run, token)) or _park_if_paused(run, token, step):
             return
     HANDLERS[type(step)](run, token, step)
+
+
+def _park_if_behind(run: Run, token: Token) -> bool:
+    """Have the token wait if it is another instance's turn in its line, and return whether it is."""
+    lines, pk, line = run.batch.lines, run.instance.pk, run.memory["line"]
+    if run.memory.get("turn") == "begun" or not run.instance.is_live:
+        return False
+    if "turn" not in run.memory:
+        # It had ended, and an operator runs it again.
+        lines.rejoin(pk, line)
+        run.remember({"turn": "awaited"})
+    if lines.serve(pk, line):
+        run.remember({"turn": "begun"})
+        return False
+    run.set_state(token, TokenState.BEHIND, None)
+    return True
 
 
 def _park_if_paused(run: Run, token: Token, step: graph.Node) -> bool:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 from django.db.models import Model
 
 from flows.db import clock, starts
-from flows.db.primary import rows_of
-from flows.engine import receivers
+from flows.db.primary import atomic, rows_of
+from flows.engine import lines, receivers
 from flows.language.graph import Process
 from flows.records import tracking
 
@@ -31,7 +32,11 @@ def create(
     record_model = process.record.label if process.record else ""
     common = {"definition_id": definition_id, "process": process.name, "record_model": record_model}
     started = {"started_at": clock.moment(now)}
-    ids = starts.insert(common, each, first_step=process.first, now=now, if_current=if_current)
+    each = lines.assign(process, each) if process.one_at_a_time else each
+    with atomic(savepoint=False) if process.one_at_a_time else nullcontext():
+        ids = starts.insert(common, each, first_step=process.first, now=now, if_current=if_current)
+        if ids and process.one_at_a_time:
+            lines.join({pk: own.get("memory", {}).get("line") for pk, own in zip(ids, each, strict=True)})
     if not ids:
         return []
     receivers.announce(ids, now)

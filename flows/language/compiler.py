@@ -64,6 +64,7 @@ def _compile_process(process: Checked[ProcessKeys], index: int, forms: Forms) ->
     with problems.defects() as reasons:
         header.bind_record(process, context)
         abort_on = header.build_abort(keys.abort_on, cleanup, context, at("abortOn")) if keys.abort_on else None
+        line = header.line_key(keys.one_at_a_time, context, at("oneAtATime")) if keys.one_at_a_time else None
     defect = " ".join(reasons) or None
     if keys.when_deleted:
         tolerant(context.need_live_record)(at("whenDeleted"))
@@ -81,6 +82,7 @@ def _compile_process(process: Checked[ProcessKeys], index: int, forms: Forms) ->
         abort_on=abort_on,
         refuses_delete=keys.when_deleted == "refuse",
         priority=keys.priority,
+        one_at_a_time=line,
         vars=context.vars,
         steps=steps,
         defect=defect,

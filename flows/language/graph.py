@@ -573,6 +573,8 @@ class Process:
     abort_on: AbortOn | None = None
     refuses_delete: bool = False
     priority: int = 0
+    #: Instances that start with the same value here run one after another.
+    one_at_a_time: FieldValue | VarValue | None = None
     #: Each var, with the step after which it is erased. A var that has one is a secret.
     vars: Mapping[str, str | None] = field(default_factory=dict)
     #: In the order declared; the first is where an instance starts.

@@ -1,4 +1,4 @@
-"""Compiles a process's own keys: its record, trigger, vars, `abortOn` and `whenDeleted`."""
+"""Compiles a process's own keys: its record, trigger, vars, `abortOn`, `whenDeleted` and `oneAtATime`."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from flows.language.problems import Location, listed, needed, shown, tolerant
 from flows.language.schema import AbortKeys, ProcessKeys, TriggerKeys
 from flows.language.validation import Checked, keys_of
 from flows.language.values import field_value
+from flows.language.waits import find_key
 
 TIMESTAMP_LENGTH = len("yyyyMMddHHmmss")
 
@@ -155,3 +156,9 @@ def build_abort(keys: AbortKeys, cleanup: str | None, context: Context, location
         tolerant(field_value)(status, name, location.at("status", index)) for index, name in enumerate(keys.status)
     ]
     return graph.AbortOn(statuses=tuple(map(needed, statuses)), then=cleanup)
+
+
+@tolerant
+def line_key(text: str, context: Context, location: Location) -> graph.FieldValue | graph.VarValue:
+    """The field or var that `oneAtATime` names."""
+    return find_key(text.strip(), context, location)

@@ -219,6 +219,7 @@ class ProcessKeys(Keys):
     abort_on: AbortKeys | None = None
     when_deleted: Literal["abort", "refuse"] | None = None
     priority: Annotated[int, number(-maximums.PRIORITY, maximums.PRIORITY, whole=True)] = 0
+    one_at_a_time: Text | None = None
     vars: list[VarKeys] = []
     steps: list[Annotated[Any, _later(StepKeys)]] = Field(min_length=1)
 

@@ -8,6 +8,7 @@ from flows.models.limits import Recount, Usage
 from flows.models.messages import Message
 from flows.models.renames import Rename
 from flows.models.tasks import UserTask
+from flows.models.tickets import Ticket
 from flows.models.tokens import Token
 from flows.models.workers import Heartbeat
 
@@ -28,6 +29,7 @@ __all__ = [
     "Rename",
     "StartRequest",
     "Started",
+    "Ticket",
     "Token",
     "Usage",
     "UserTask",

@@ -111,6 +111,7 @@ class Token(models.Model):
                 name="flows_token_topic_urgent",
             ),
             models.Index(fields=["id"], condition=models.Q(state="paused"), name="flows_token_paused"),
+            models.Index(fields=["id"], condition=models.Q(state="behind"), name="flows_token_behind"),
             models.Index(fields=["id"], condition=FAILING, name="flows_token_failing"),
             models.Index(fields=["allowance", "state"], condition=_HAS_SLOT, name="flows_token_slot"),
             models.Index(

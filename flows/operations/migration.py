@@ -25,6 +25,7 @@ _UNBEGUN = (
     TokenState.HELD,
     TokenState.LIMITED,
     TokenState.PAUSED,
+    TokenState.BEHIND,
     TokenState.STALLED,
 )
 

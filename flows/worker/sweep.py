@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from flows.engine import lines
 from flows.engine.calls import breakers
 from flows.engine.limits import granting
 from flows.models import Heartbeat
@@ -24,6 +25,7 @@ def run() -> None:
 def sweep() -> None:
     Heartbeat.beat(Beat.SWEEP)
     breakers.tend()
+    lines.tend()
     granting.tend()
     maintenance.reassign_abandoned_tasks()
     maintenance.cancel_for_vanished_records()

@@ -77,4 +77,4 @@ def test_no_list_makes_a_query_for_each_row(api, stall, monkeypatch):
     grow("BCDE")
     for address in addresses:
         rows, made = queries(address)
-        assert rows >= few[address][0] + 4 and made == few[address][1] <= 7, address
+        assert rows >= few[address][0] + 4 and made == few[address][1] <= 8, address

@@ -104,6 +104,20 @@ def test_a_flow_does_not_wait_behind_another_processs_backlog(site, was_paused):
     assert sum(call.at < called for call in trace.read("calls")) - before < 100
 
 
+@postgres_only
+def test_two_workers_run_each_line_in_order(site):
+    publish("one: delegate: act_outside", "two: delegate: act_outside", head="record: Invoice\noneAtATime: note")
+    site.workers(site.cluster(), at_least=2)
+    invoices = [Invoice.objects.create(note=f"line {number % 6}") for number in range(90)]
+    for invoice in invoices:
+        flows.start("Flow", invoice)
+    wait_for_end()
+    for line in range(6):
+        expected = [invoice.pk for invoice in invoices[line::6] for _step in range(2)]
+        assert [call.record for call in trace.read("calls") if call.record in expected] == expected
+    assert "Traceback" not in site.log.read_text()
+
+
 def test_a_slow_call_holds_up_no_flow_of_its_batch(site):
     publish_call(delegate="call_then_write")
     slow, *others = start("hold", *[""] * 20)

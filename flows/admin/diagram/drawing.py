@@ -88,6 +88,7 @@ def _draw(
         drawn.append(item)
     return {
         "name": process.name,
+        "order": labels.order(process),
         "width": layout.width,
         "height": layout.height,
         "shapes": drawn,

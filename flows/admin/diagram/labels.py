@@ -20,6 +20,15 @@ def start(process: graph.Process) -> str:
     return f"{process.trigger.event}: {model}" if process.trigger else _("%s, by hand") % model
 
 
+def order(process: graph.Process) -> str:
+    """How the process's instances are ordered, if it says."""
+    parts = [_("priority %s") % process.priority] if process.priority else []
+    if key := process.one_at_a_time:
+        name = _path(key.path) if isinstance(key, graph.FieldValue) else ".".join((key.name, *key.members))
+        parts.append(_("one at a time for each %s") % name)
+    return ", ".join(parts)
+
+
 def summary(step: graph.Node) -> tuple[str, str]:
     """The name of the step's icon, and what the step does."""
     match step:

@@ -14,7 +14,7 @@ from flows.management.subcommands.base import Subcommand
 from flows.management.terminal import Column, Terminal, counted, time_of
 from flows.models import Breaker, Incident, Pause, ProcessDefinition
 from flows.models.instances import Activity
-from flows.operations import controls, definitions, health, limits, overview
+from flows.operations import controls, definitions, health, limits, overview, turns
 
 _MOST_GROUPS = 20
 _COLOURS = {Activity.RETRYING: "yellow", Activity.STALLED: "red"}
@@ -29,6 +29,7 @@ class Status(Subcommand):
     def run(self, options: Namespace, terminal: Terminal) -> None:
         _show_processes(options.process, terminal)
         _show_groups(options.process, terminal)
+        _show_backlogs(options.process, terminal)
         _show_breakers(terminal)
         _show_limits(terminal)
         terminal.table(
@@ -86,6 +87,19 @@ def _show_groups(process: str | None, terminal: Terminal) -> None:
     )
     if len(groups) == _MOST_GROUPS and (rest := incidents.count() - sum(group.count for group in groups)) > 0:
         terminal.say(f"Smaller groups hold {counted(rest, 'more incident')}.")
+
+
+def _show_backlogs(process: str | None, terminal: Terminal) -> None:
+    titles = ("For a thread", "About", "For an earlier instance", "Stalled in front")
+    terminal.table(
+        "Waiting",
+        [Column("Process"), *(Column(title, is_number=True) for title in titles)],
+        (
+            (named, f"{b.queued:,}", _span(b.wait) if b.wait else "", f"{b.behind:,}", f"{b.stalled_lines:,}")
+            for named, b in sorted(turns.backlogs().items())
+            if process in (None, named)
+        ),
+    )
 
 
 def _show_breakers(terminal: Terminal) -> None:
