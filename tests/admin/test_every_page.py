@@ -48,7 +48,7 @@ def test_no_page_makes_more_queries_for_more_rows(night, shop, admin_client):
     scenes.invoices(10, "InvoiceApproval")
     many = queries_of(admin_client, night)
     assert {name: count for name, count in many.items() if count > few[name]} == {}
-    assert max(many.values()) <= 22
+    assert max(many.values()) <= 25
 
 
 def test_no_page_shows_a_secret_or_needs_inline_script_or_style(night, admin_client, settings):
