@@ -6,7 +6,7 @@ import time
 from django.db import connection, transaction
 
 import flows
-from flows.models import ProcessInstance
+from flows.models import HistoryEntry, ProcessInstance
 from tests.shop.models import Invoice
 from tests.support import elsewhere, fresh, postgres_only, publish
 from tests.worker.support import (
@@ -152,7 +152,7 @@ def test_a_cancelled_calls_secret_is_in_no_statement_that_fails(site):
     wait_for_call(invoice)
     flows.cancel(ProcessInstance.objects.get())
     trace.flag("release").touch()
-    wait_for(lambda: "no longer waits for this attempt" in site.log.read_text())
+    wait_for(HistoryEntry.objects.filter(message__startswith="It ended after the instance had.").exists)
     assert trace.read("failed statements") == []
     assert "horse" not in site.log.read_text()
 

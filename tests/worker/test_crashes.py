@@ -74,8 +74,8 @@ def test_a_worker_stopped_past_its_lease_commits_nothing_when_it_resumes(site):
 
     trace.flag("release").touch()
     site.signal(cluster, first.pid, signal.SIGCONT)
-    wait_for(lambda: "no longer waits for this attempt" in site.log.read_text())
-    assert (writes(invoice), history(invoice), fresh(invoice).status) == ([first.key], before, "sent")
+    wait_for(HistoryEntry.objects.filter(message__startswith="It ended after the instance had.").exists)
+    assert (writes(invoice), history(invoice)[:-1], fresh(invoice).status) == ([first.key], before, "sent")
 
 
 @on_one_database
