@@ -46,7 +46,7 @@ FLOWS = {
     "APP_URL": os.environ.get("DEMO_SITE_URL", "http://127.0.0.1:8000"),
     "CONFIG": ["PURCHASING_ADDRESS"],
     # Seconds, so that there is something to watch. The defaults suit a real outage.
-    "BREAKERS": {"hosting": {"probeAfter": "PT1S", "maxProbeAfter": "PT2S", "releaseOver": "PT1S"}},
+    "BREAKERS": {"hosting": {"failures": 2, "probeAfter": "PT1S", "maxProbeAfter": "PT2S", "releaseOver": "PT1S"}},
 }
 CUSTOM_EXCEPTION_CODE_PROVIDER = "project.billing.errors.MailCodes"
 

@@ -4,7 +4,7 @@ import json
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
-# Enough to open the breaker, and to fail a probe or two. A count, so that a slow machine tells the same story.
+# Enough to open the breaker, and to fail a few probes. A count, so that a slow machine tells the same story.
 CALLS_WHILE_DOWN = 7
 REFUSED_DOMAIN = "locked.example"
 REFUSAL = f"The CAA record of {REFUSED_DOMAIN} forbids a certificate."
