@@ -285,7 +285,7 @@ def test_a_migrated_wait_listens_for_its_new_message():
 def test_a_message_that_cannot_be_delivered_holds_up_no_other(caplog):
     publish(SETTLED, head=HEAD)
     instance = start()
-    broken = Message.objects.create(kind="start", process="Flow", payload={}, sent=0, due=0)
+    broken = Message.objects.create(kind="start", process="Flow", payload={"event": 5}, sent=0, due=0)
     flows.send("settled", "p1")
     advance()
     assert fresh(instance).state == "completed"
