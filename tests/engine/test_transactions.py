@@ -1,6 +1,7 @@
 """Each call has a transaction of its own, here on the ordinary connection that `flows.testing` uses."""
 
 import random
+import time
 from datetime import timedelta
 
 import pytest
@@ -204,3 +205,17 @@ def test_a_failing_step_is_blamed_on_a_server_that_rounds_its_floats():
     finally:
         connection.close()
     assert "division by zero" in Incident.objects.get().message
+
+
+def test_a_wait_is_not_counted_from_too_early_when_the_clocks_reading_was_slow():
+    def reply_late(execute, *query):
+        result = execute(*query)
+        time.sleep(0.05)
+        return result
+
+    with connection.execute_wrapper(reply_late):
+        clock.read()
+    true_time = float(ask("SELECT extract(epoch FROM clock_timestamp())"))
+    counted_from = clock.now(never_behind=True)
+    clock.read()
+    assert counted_from >= true_time

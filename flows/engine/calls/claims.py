@@ -46,7 +46,7 @@ class Stopped(BaseException):
 
 def report(claim: Claim, outcome: Report, *, is_last: bool = False) -> None:
     """End the attempt. The next batch reads the outcome off the token, and writes the history in bulk."""
-    token, outcome = claim.token, outcome | {"at": clock.now()}
+    token, outcome = claim.token, outcome | {"at": clock.now(never_behind=True)}
     # With its first due time, the token is at the head of the queue: a flow under way goes before a backlog.
     if not transactions.report(token.pk, token.claim, claim.was_due, outcome, is_last=is_last):
         raise lost(claim)
