@@ -23,12 +23,27 @@ def shortest_span(times, count):
 
 def test_two_workers_never_pass_a_rate(site, settings):
     limit(settings, rate=10, per="PT0.3S")
-    publish_call("limit: psp")
+    publish_call("limit: psp", delegate="call_then_write")
     site.work(), site.work()
     invoices = start(*[""] * 80)
     wait_for_end()
     assert outcomes(invoices) == [("sent", None, 1, 1)] * 80
     assert shortest_span([call.at for call in trace.read("calls")], 11) >= 0.3
+
+
+@on_one_database
+def test_calls_that_wait_for_a_connection_do_not_reach_the_partner_in_a_burst(site, settings):
+    limit(settings, rate=2, per="PT0.3S")
+    publish_call(name="Hog")
+    publish_call("limit: psp")
+    start("hold", process="Hog")
+    site.work(flows={"CONNECTIONS": 4})
+    wait_for(lambda: trace.read("calls"))
+    start(*[""] * 8)
+    time.sleep(2)
+    trace.flag("release").touch()
+    wait_for_end()
+    assert shortest_span([call.at for call in trace.read("calls")[1:]], 3) >= 0.3
 
 
 @on_one_database

@@ -136,7 +136,8 @@ class _Attempt:
 
     def _perform(self, step: Step[Any], here: CurrentCall) -> Report:
         if self.claim.token.allowance:
-            self.claim.began = clock.now()
+            watch = timeouts.current_watch()
+            self.claim.began, self.claim.running_for = clock.now(), watch.stopwatch() if watch else None
         for hook in test_hooks:
             hook(self.claim)
         if self.delegate is None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 from django.db.models import Model
@@ -34,6 +34,8 @@ class Claim:
     passes_breaker: bool = False
     #: Under a limit, when the call began, on the database's clock. 0 until then.
     began: float = 0
+    #: On a worker, how long it has run since then, without its waits for a connection. 0 during such a wait.
+    running_for: Callable[[], float] | None = None
     #: The worker is stopping, so a call that goes through rows should stop at the next.
     should_stop: bool = False
     #: In such a call, the next row has already passed its time limit, on a thread that was abandoned.

@@ -89,6 +89,11 @@ class Watch:
         """The thread's clock, in seconds. It stands still while the thread waits for a connection."""
         return (self._stopped_at or time.monotonic()) - self._stopped_for
 
+    def stopwatch(self) -> Callable[[], float]:
+        """Returns a function that gives the thread's seconds since now, or 0 while its clock stands still."""
+        began = self.now()
+        return lambda: 0 if self._stopped_at else self.now() - began
+
     def abandon_if_late(self) -> Limit | None:
         """Called from outside. Returns the limit that the thread has passed, once."""
         if self.limit is None or self.now() < self.limit.ends:

@@ -17,6 +17,7 @@ from flows.models import Recount, Usage
 #: A slow call is taken to reach its partner within this part of the period, which is then the part that goes unused.
 _DELIVERY_SHARE = 0.025
 _LONGEST_ALLOWED = 5.0
+_SURELY_BEGUN = 0.05
 _RECENT = 15
 
 
@@ -37,20 +38,26 @@ class Underway:
         now = clock.now()
         for claim in self._noted - begun:
             self._recent[callee_of(claim.call)].append(now - claim.began)
-        rated = [claim for claim in begun - self._noted if rules.per(claim.token.allowance)]
-        self._noted = begun
+        fresh = {claim: self._counts_until(claim, now) for claim in begun - self._noted}
+        rated = {claim: until for claim, until in fresh.items() if until and rules.per(claim.token.allowance)}
+        self._noted = {claim for claim in begun if fresh.get(claim, True)}
         if rated:
             with atomic():
-                limit_queries.end_usage({claim.token.claim: self._counts_until(claim) for claim in rated}, wait=False)
+                limit_queries.end_usage({claim.token.claim: until for claim, until in rated.items()}, wait=False)
                 _recount({claim.token.allowance for claim in rated}, now)
 
-    def _counts_until(self, claim: Claim) -> float:
+    def _counts_until(self, claim: Claim, now: float) -> float | None:
+        """None while the call waits for a connection, or may be about to: its partner has perhaps seen nothing yet."""
         per, recent = rules.per(claim.token.allowance), self._recent[callee_of(claim.call)]
         delivery = min(per * _DELIVERY_SHARE, _LONGEST_ALLOWED)
-        if not recent or statistics.median(recent) < 2 * delivery:
+        running_for = claim.running_for() if claim.running_for else 0
+        is_quick = not recent or statistics.median(recent) < 2 * delivery
+        if running_for <= (_SURELY_BEGUN if is_quick else 0):
+            return None
+        if is_quick:
             # A quick call that still runs may be late, and a first one has to connect. Its report will be exact.
             delivery = max(delivery, LONGEST_DELIVERY)
-        return claim.began + delivery + per
+        return now - running_for + delivery + per
 
 
 def end_orphan(claim: Claim) -> None:
