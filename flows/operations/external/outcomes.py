@@ -86,7 +86,7 @@ def fail(
     try:
         _report(task_id, worker, values, verdict, by)
     except EngineError:
-        # A failure must be recorded even if its route is refused. A shift then takes the route, and opens an incident.
+        # A failure must be recorded even if its route is refused. A worker then takes the route, and opens an incident.
         _report(task_id, worker, values, verdict, by, one_step=True)
 
 

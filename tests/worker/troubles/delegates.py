@@ -152,10 +152,13 @@ def hang_in_a_socket(step):
 
 
 def spin(step):
-    try:
-        ends = time.monotonic() + LONGEST_HANG
+    # In a function of its own: Python 3.13 skips a `finally` when the loop that ends its `try` is interrupted.
+    def loop(ends):
         while time.monotonic() < ends:
             pass
+
+    try:
+        loop(time.monotonic() + LONGEST_HANG)
     finally:
         trace.note("spins")
 
